@@ -1,0 +1,158 @@
+"""Commands that make a run, or look at one."""
+
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
+
+import click
+
+from bigmm.cli import options, text
+from bigmm.cli.lifecycle import Outcome, command
+from bigmm.cli.options import Options
+from bigmm.cli.progress import Display
+from bigmm.errors import SettingsError, StorageError
+
+if TYPE_CHECKING:
+    from bigmm.fitting.results import Result
+    from bigmm.fitting.settings import Settings
+    from bigmm.sources.opening import Recipe
+
+_SAVED = "The work so far is saved; run the same command to carry on."
+
+
+@command(
+    options.inputs,
+    click.option("-o", "--output", "run", metavar="RUN", required=True, help="Where the model and its checkpoints go."),
+    click.option(
+        "-k", "--components", type=options.component_counts, metavar="K", help="8, or several: 2..12 or 4,8,16."
+    ),
+    click.option(
+        "--covariance",
+        type=options.names,
+        metavar="FORM",
+        help="full, tied, diag, spherical, or a list.  [default: full]",
+    ),
+    click.option("--criterion", metavar="bic|aic|icl", default="bic", show_default=True, help="Chooses among several."),
+    click.option(
+        "--algorithm", metavar="auto|em", default="auto", show_default=True, help="em is plain EM from one start."
+    ),
+    click.option("--init", metavar="METHOD", default="auto", help="auto, kmeans, k-means++, random or hierarchical."),
+    click.option("--init-model", metavar="RUN", help="Start from this model, and keep its component numbers."),
+    click.option(
+        "--restarts", type=int, default=1, show_default=True, help="Independent fits, of which the best is kept."
+    ),
+    options.seed,
+    click.option("--tol", type=float, help="The gain in log-likelihood a row that may be left.  [default: by size]"),
+    options.max_iter,
+    click.option("--reg-covar", type=float, help="Add this to every variance, in place of the automatic floor."),
+    click.option("--min-weight", type=float, default=0.0, help="The least weight of a component."),
+    options.candidate,
+    options.running,
+    options.device,
+    options.force,
+    when_stopped=_SAVED,
+)
+def fit(given: Options, display: Display) -> Outcome:
+    """Fit a mixture. The same command again carries on where it stopped.
+
+    \b
+    Examples:
+      bigmm fit data.zarr -k 8 -o run.zarr
+      bigmm fit data.npy -k 2..12 --covariance full,diag -o sweep.zarr
+      bigmm fit tonight.zarr --init-model last-night.zarr -o tonight-run.zarr
+    """
+    return _outcome(_fit(_settings(given), options.recipe(given), given, display), given)
+
+
+@command(options.run, options.max_iter, options.candidate, options.running, options.device, when_stopped=_SAVED)
+def resume(given: Options, display: Display) -> Outcome:
+    """Carry on a run, from the inputs and settings stored in it.
+
+    \b
+    Examples:
+      bigmm resume run.zarr
+      bigmm resume run.zarr --max-iter 5000 --workers 8
+    """
+    from bigmm.fitting import records
+    from bigmm.storage.runs import Run
+
+    stored = Run(given["run"]).load(records.Header, quietly=True)
+    if stored.settings and stored.inputs and stored.inputs.recipe and (given["max_iter"] or not stored.result.finished):
+        settings = replace(stored.settings, max_iter=given["max_iter"]) if given["max_iter"] else stored.settings
+        return _outcome(_fit(settings, stored.inputs.recipe, given, display), given)
+    if given["max_iter"] or not stored.result.finished:
+        raise StorageError(f"{given['run']} was not fitted from files. Carry on by calling fit in Python again.")
+    return _outcome(Run(given["run"]).load(records.Header).result, given)
+
+
+@command(
+    options.run,
+    click.option("--against", metavar="OTHER_RUN", help="Match components with another model's, and show the drift."),
+    options.candidate,
+)
+def inspect(given: Options, display: Display) -> Outcome:
+    """Show a run's model, state and history, also while it runs.
+
+    \b
+    Examples:
+      bigmm inspect run.zarr --json
+      bigmm inspect tonight-run.zarr --against last-night.zarr
+    """
+    from bigmm.fitting import records
+    from bigmm.model.matching import match_components
+    from bigmm.storage.runs import Run
+
+    header = records.load_model(given["run"]) if given["against"] else Run(given["run"]).load(records.Header)
+    result = header.result.choosing(given["candidate"])
+    fields, description = _outcome(result, given)
+    fields["inputs"] = header.inputs.recipe.paths if header.inputs and header.inputs.recipe else None
+    sections = [description, *([f"Fitted to {', '.join(fields['inputs'][:5])}"] if fields["inputs"] else [])]
+    if given["against"]:
+        matches = match_components(result.fitted.mixture, records.load_model(given["against"]).result.fitted.mixture)
+        fields["matches"] = [asdict(match) for match in matches]
+        sections.append(text.drift(matches, given["against"]))
+    elif result.candidates and result.fitted.history:
+        sections.append(text.history(result))
+    return Outcome(fields, "\n\n".join(sections))
+
+
+def _settings(given: Options) -> "Settings":
+    from bigmm.fitting import records
+    from bigmm.fitting.settings import Settings, Start
+    from bigmm.storage.outputs import refuse_overlap
+
+    if given["init_model"] is None:
+        if given["components"] is None:
+            raise SettingsError(
+                "Say how many components to fit, such as -k 8, or give a range to choose from: -k 2..12."
+            )
+        return options.build(Settings, given, covariance=given["covariance"] or ("full",))
+    refuse_overlap(given["run"], [given["init_model"]])
+    first = records.load_model(given["init_model"]).result.fitted.mixture
+    implied = {"components": (first.n_components,), "covariance": (first.covariance_type,)}
+    if any(given[name] not in (None, value) for name, value in implied.items()):
+        raise SettingsError(
+            f"{given['init_model']} has {first.n_components} components with {first.covariance_type} covariance. "
+            "Leave out -k and --covariance, or make them agree."
+        )
+    return options.build(Settings, given, start=Start.of(first), **implied)
+
+
+def _fit(settings: "Settings", recipe: "Recipe", given: Options, display: Display) -> "Result":
+    from bigmm.fitting import job
+    from bigmm.storage.runs import Run
+
+    resources = options.resources(given)
+    return job.fit(
+        recipe.open(), settings, resources, Run(given["run"]), recipe, given.get("force", False), display.update
+    )
+
+
+def _outcome(result: "Result", given: Options) -> Outcome:
+    from bigmm.fitting.summary import summary
+
+    result = result.choosing(given["candidate"])
+    fields = summary(result)
+    return Outcome(fields, text.describe(result, fields))
+
+
+COMMANDS = fit, resume, inspect

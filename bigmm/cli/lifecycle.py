@@ -1,0 +1,91 @@
+"""What surrounds every command: signals, messages and exit codes."""
+
+import contextlib
+import functools
+import json
+import logging
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+import click
+
+from bigmm.cli import options
+from bigmm.cli.progress import Display, choose_display
+from bigmm.errors import BigmmError, SettingsError
+
+
+class Outcome(NamedTuple):
+    """A command's result, as JSON and as text."""
+
+    fields: dict[str, Any]
+    text: str
+
+
+class Stopped(BaseException):
+    """Raised in the main thread by SIGINT or SIGTERM, so that work is saved as the stack unwinds."""
+
+
+def command(
+    *decorators: options.Decorator, when_stopped: str = "Nothing was written."
+) -> Callable[[Callable[[options.Options, Display], Outcome]], click.Command]:
+    def define(body: Callable[[options.Options, Display], Outcome]) -> click.Command:
+        @functools.wraps(body)
+        def invoke(**given: Any) -> None:
+            outcome = _run(body, given, when_stopped)
+            click.echo(json.dumps(outcome.fields, allow_nan=False) if given["as_json"] else outcome.text)
+            for warning in outcome.fields.get("warnings", ()):
+                click.echo(f"Warning: {warning}", err=True)
+
+        return click.command()(options.together(*decorators, options.reporting)(invoke))
+
+    return define
+
+
+def _run(body: Callable[[options.Options, Display], Outcome], given: options.Options, when_stopped: str) -> Outcome:
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, _stop)
+    display = choose_display(given["quiet"], given["verbose"])
+    _route_messages(display, given["quiet"], given["verbose"])
+    try:
+        with contextlib.closing(display):
+            return body(given, display)
+    except Stopped as stop:
+        _exit(f"Stopped by {stop.args[0].name}. {when_stopped}", 128 + stop.args[0])
+    except Exception as error:
+        if given["verbose"]:
+            sys.excepthook(type(error), error, error.__traceback__)
+        _exit(f"Error: {_explanation(error)}", 2 if isinstance(error, SettingsError) else 1)
+
+
+def _stop(number: int, _: Any) -> NoReturn:
+    raise Stopped(signal.Signals(number))
+
+
+def _exit(message: str, code: int) -> NoReturn:
+    click.echo(message, err=True)
+    sys.exit(code)
+
+
+def _explanation(error: Exception) -> str:
+    if isinstance(error, BigmmError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "The machine ran out of memory. Set --memory to what is really free."
+    if isinstance(error, OSError) and error.filename:
+        return f"Cannot open {error.filename} ({error.strerror})."
+    return f"{type(error).__name__}: {error}. Run again with --verbose to see where."
+
+
+def _route_messages(display: Display, quiet: bool, verbose: bool) -> None:
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            display.note(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+    logger = logging.getLogger("bigmm")
+    logger.handlers, logger.propagate = [Handler()], False
+    logger.setLevel(logging.WARNING if quiet else logging.INFO)
+    if not verbose:
+        warnings.simplefilter("ignore")  # those of libraries are for programmers

@@ -1,0 +1,105 @@
+"""Progress on standard error: a bar on a terminal, and otherwise lines that suit a job's log."""
+
+import sys
+import time
+from typing import Any
+
+import click
+
+
+class Display:
+    """Shows notes alone."""
+
+    def update(self, stage: str, rows_done: int, n_rows: int, log_likelihood: float | None = None) -> None:
+        pass
+
+    def note(self, message: str) -> None:
+        click.echo(message, err=True)
+
+    def close(self) -> None:
+        pass
+
+
+class _Metered(Display):
+    """Measures the rate over the present stage."""
+
+    def __init__(self) -> None:
+        self._stage, self._rows_done = "", 0
+        self._began = self._updated = self._started = time.monotonic()
+
+    def update(self, stage: str, rows_done: int, n_rows: int, log_likelihood: float | None = None) -> None:
+        now = time.monotonic()
+        if stage != self._stage or rows_done <= self._rows_done:
+            self._began = self._updated
+        rate = rows_done / max(now - self._began, 1e-6)
+        self._stage, self._rows_done, self._updated = stage, rows_done, now
+        details = [f"{_short(rate)} rows/s"] if rows_done else []
+        if 0 < rows_done < n_rows:
+            details.append(f"{_duration((n_rows - rows_done) / rate)} left")
+        if log_likelihood is not None:
+            details.append(f"log-likelihood {log_likelihood:.6f}")
+        self._show(stage, rows_done / n_rows, ", ".join(details))
+
+    def _show(self, stage: str, share: float, details: str) -> None:
+        raise NotImplementedError
+
+
+class _Lines(_Metered):
+    """A line a second at first, slowing to one a minute."""
+
+    def __init__(self, every_step: bool) -> None:
+        super().__init__()
+        self._every_step, self._due = every_step, 0.0
+
+    def note(self, message: str) -> None:
+        click.echo(f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {message}", err=True)
+
+    def _show(self, stage: str, share: float, details: str) -> None:
+        if details and (self._every_step or self._updated >= self._due):
+            self.note(f"{stage}: {share:.0%}, {details}")
+            self._due = self._updated + min(max((self._updated - self._started) / 4, 1), 60)
+
+
+class _Bar(_Metered):
+    def __init__(self) -> None:
+        super().__init__()
+        self._bar: Any = None
+
+    def note(self, message: str) -> None:
+        if self._bar is not None:
+            self._bar.clear()
+        super().note(message)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _show(self, stage: str, share: float, details: str) -> None:
+        if self._bar is None:
+            from tqdm import tqdm
+
+            layout = "{desc} {percentage:3.0f}%|{bar:20}|{postfix}"
+            self._bar = tqdm(desc=stage, total=1, bar_format=layout, leave=False, miniters=0, dynamic_ncols=True)
+        self._bar.set_description_str(stage, refresh=False)
+        self._bar.set_postfix_str(details, refresh=False)
+        self._bar.n = share
+        self._bar.update(0)
+
+
+def choose_display(quiet: bool, verbose: bool) -> Display:
+    return Display() if quiet else _Bar() if sys.stderr.isatty() and not verbose else _Lines(verbose)
+
+
+def _short(count: float) -> str:
+    size, suffix = next(((size, s) for size, s in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if count >= size), (1, ""))
+    return f"{count / size:.1f}{suffix}"
+
+
+def _duration(seconds: float) -> str:
+    return (
+        f"{seconds:.0f} s"
+        if seconds < 100
+        else f"{seconds / 60:.0f} min"
+        if seconds < 6000
+        else f"{seconds / 3600:.1f} h"
+    )

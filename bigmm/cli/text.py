@@ -1,0 +1,113 @@
+"""A result as text for people."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bigmm.fitting.results import Result
+    from bigmm.model.matching import Match
+
+_MOST_COMPONENTS, _MOST_COLUMNS, _MOST_STEPS = 40, 6, 20
+
+_ENDINGS = {
+    "converged": "Converged",
+    "stopped": "Stopped without converging",
+    "dropped": "Dropped",
+    "running": "Unfinished",
+}
+
+
+def describe(result: "Result", fields: dict[str, Any]) -> str:
+    if not result.candidates:
+        return f"Unfinished: the first pass over {result.n_rows:,} rows is not over, so there is no model yet."
+    sections = ["\n".join(_headline(result, fields)), _components(result)]
+    if len(result.candidates) > 1:
+        sections.append(_candidates(fields["candidates"], result.criterion))
+    return "\n\n".join(sections)
+
+
+def history(result: "Result") -> str:
+    steps = list(enumerate(result.fitted.history))[-_MOST_STEPS:]
+    return _table(["step", "rows", "log-likelihood"], [[i, f"{n:,}", f"{value:.7f}"] for i, (n, value) in steps])
+
+
+def drift(matches: Sequence["Match"], other_name: str) -> str:
+    rows = [
+        [
+            m.component,
+            m.other,
+            f"{m.mean_shift:.3f}",
+            f"{m.weight_change:+.4f}",
+            f"{m.width_ratio:.3f}",
+            f"{m.distance:.4f}",
+        ]
+        for m in matches
+    ]
+    table = _table(["component", "matches", "mean shift", "weight change", "width ratio", "distance"], rows)
+    return f"Against {other_name}, with mean shifts in standard deviations:\n{table}"
+
+
+def scores(fields: dict[str, Any]) -> str:
+    return f"Log-likelihood {fields['log_likelihood']:.6f} a row, BIC {fields['bic']:,.2f}, AIC {fields['aic']:,.2f}"
+
+
+def _headline(result: "Result", fields: dict[str, Any]) -> Iterator[str]:
+    rows = f"{result.n_rows:,} rows x " if result.n_rows else ""
+    components = _counted(fields["n_components"], "component")
+    yield f"{components} with {fields['covariance_type']} covariance, on {rows}{_counted(result.n_features, 'column')}"
+    if result.n_passes:
+        ending = _ENDINGS[result.fitted.status if result.finished else "running"]
+        iterations, passes = _counted(fields["n_iter"], "iteration"), _counted(result.n_passes, "pass")
+        yield f"{ending} after {iterations} and {passes} over all rows"
+    if fields["log_likelihood"] is not None:
+        yield scores(fields)
+
+
+def _components(result: "Result") -> str:
+    mixture = result.fitted.mixture
+    k, d = min(mixture.n_components, _MOST_COMPONENTS), min(mixture.n_features, _MOST_COLUMNS)
+    names = (result.columns or [f"x{j}" for j in range(d)])[:d]
+    rows = [
+        [i, f"{mixture.weights[i]:.4f}", *map(_mean_and_deviation, mixture.means[i, :d], mixture.deviations[i, :d])]
+        for i in range(k)
+    ]
+    footer = "Each cell is a mean and, in brackets, a standard deviation."
+    if (k, d) != mixture.means.shape:
+        footer += f" --json has all {mixture.n_components} components and {mixture.n_features} columns."
+    return f"{_table(['component', 'weight', *names], rows)}\n{footer}"
+
+
+def _mean_and_deviation(mean: float, deviation: float) -> str:
+    """The mean to the second digit of the deviation."""
+    exponent = int(f"{deviation:.1e}".split("e")[1])
+    if -5 < exponent < 6 and abs(mean) < 1e12:
+        decimals = max(1 - exponent, 0)
+        return f"{mean:z.{decimals}f} ({deviation:.{decimals}f})"
+    return f"{mean:.5g} ({deviation:.2g})"
+
+
+def _candidates(table: list[dict[str, Any]], criterion: str) -> str:
+    def shown(value: float | None, layout: str) -> str:
+        return "" if value is None else format(value, layout)
+
+    rows = [
+        [
+            ("* " if row["chosen"] else "") + row["candidate"],
+            shown(row["log_likelihood"], ".6f"),
+            shown(row["gain_per_row"], "+.6f"),
+            shown(row[criterion], ",.2f"),
+            row["status"] + (", collapsed" if row["collapsed"] else ""),
+        ]
+        for row in table
+    ]
+    return _table(["candidate", "log-likelihood", "gain a row", criterion.upper(), "status"], rows)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    lines = [header, *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)

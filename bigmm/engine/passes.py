@@ -1,0 +1,117 @@
+"""The pass: every block of rows, under each of a list of models, reduced to their statistics."""
+
+import functools
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from bigmm.engine.memory import Needs
+from bigmm.engine.session import Session
+from bigmm.model.evaluation import Evaluator, NotFinite
+from bigmm.model.forms import Form
+from bigmm.model.mixture import Mixture
+from bigmm.model.statistics import Statistics
+from bigmm.sources.dataset import Block, Blocks, Dataset
+
+BLOCK_BYTES = 2**23
+_LEAST_WORK, _MOST_WORK = 2**26, 2**30  # multiply-adds in a block: from a few to some tens of milliseconds
+
+
+@dataclass(frozen=True)
+class Size:
+    """All that planning needs to know of a model."""
+
+    form: Form
+    n_components: int
+    n_features: int
+
+    @classmethod
+    def of(cls, mixture: Mixture) -> "Size":
+        return cls(mixture.form, mixture.n_components, mixture.n_features)
+
+    @property
+    def work(self) -> int:
+        """Multiply-adds for one row, roughly."""
+        k, d = self.n_components, self.n_features
+        return k * (4 * d + 20) + d * d * {"full": k, "tied": 2, "diag": 0}[self.form.layout]
+
+    @property
+    def bytes(self) -> int:
+        """Of the parameters, or of their statistics."""
+        k, d = self.n_components, self.n_features
+        return 8 * (k * d + 2 * self.form.n_parameters(k, d) if self.form.correlated else 2 * k * d)
+
+    @property
+    def expanded_bytes(self) -> int:
+        """With a covariance for each component, even where they share one."""
+        return 8 * self.n_components * self.n_features * (1 + (self.n_features if self.form.correlated else 1))
+
+    @property
+    def tile_bytes(self) -> int:
+        return max(2**21, 1100 * (self.n_components + 3 * self.n_features))
+
+
+@dataclass(frozen=True, eq=False)
+class PartialPass:
+    """A pass up to a segment boundary. It can be saved, and continued over the same blocks."""
+
+    layout: tuple[int, int]  # the number of blocks and the longest of them
+    next_block: int
+    rows_done: int
+    statistics: tuple[Statistics, ...]
+
+
+def block_rows(dataset: Dataset, size: Size) -> int:
+    """Enough blocks to share out, each worth a task's overhead. The executor has no say, as the bits follow."""
+    work = min(max(dataset.n_rows * size.work // 64, _LEAST_WORK), _MOST_WORK)
+    return max(min(max(work // size.work, 2048), BLOCK_BYTES // dataset.row_bytes) // 64 * 64, 64)
+
+
+def pass_needs(sizes: Sequence[Size], fixed: int = 0) -> Needs:
+    total = sum(size.bytes for size in sizes)
+    # Two segments each hold up to eight results that wait for their merge.
+    return Needs(fixed + 18 * total, 3 * total + max(size.tile_bytes for size in sizes))
+
+
+class Passes:
+    """Any number of passes over one dataset, with models up to the given sizes."""
+
+    def __init__(
+        self,
+        session: Session,
+        dataset: Dataset,
+        sizes: Sequence[Size],
+        single: bool,
+        fixed: int = 0,
+        local: bool = False,
+    ) -> None:
+        self.single, self.n_rows = single, dataset.n_rows
+        blocks = Blocks(dataset, block_rows(dataset, max(sizes, key=lambda size: size.work)))
+        self._sweeper = session.sweeper(blocks, pass_needs(sizes, fixed), repeated=True, local=local)
+
+    def run(self, models: Sequence[Mixture], done: PartialPass | None = None) -> Iterator[PartialPass]:
+        """Yield the pass after each segment; the last is complete. Carry on from `done` if the blocks are the same."""
+        blocks = self._sweeper.blocks
+        layout = len(blocks), blocks.longest
+        done = done if done and done.layout == layout else None
+        work = _BlockStatistics([Evaluator(model, self.single) for model in models])
+        for stop, statistics in self._sweeper.segments(work, _merge, done.next_block if done else 0):
+            done = PartialPass(
+                layout, stop, blocks.edges[stop], _merge(done.statistics, statistics) if done else statistics
+            )
+            yield done
+
+
+@dataclass(frozen=True, eq=False)
+class _BlockStatistics:
+    evaluators: list[Evaluator]
+
+    def __call__(self, block: Block) -> tuple[Statistics, ...]:
+        try:
+            return tuple(evaluator.statistics(block.rows, block.weights) for evaluator in self.evaluators)
+        except NotFinite:
+            raise block.fault() from None
+
+
+def _merge(*parts: tuple[Statistics, ...]) -> tuple[Statistics, ...]:
+    return tuple(functools.reduce(operator.add, of_one_model) for of_one_model in zip(*parts, strict=True))

@@ -1,0 +1,139 @@
+"""Results with a value for each row, streamed in input order or left lazy."""
+
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+from dask.task_spec import DataNode, Task, TaskRef
+
+from bigmm.engine.memory import Needs
+from bigmm.engine.passes import BLOCK_BYTES, Size, block_rows
+from bigmm.engine.session import Session
+from bigmm.errors import InputError
+from bigmm.kernels.interface import RowScores
+from bigmm.model.blas import one_blas_thread
+from bigmm.model.evaluation import Evaluator, NotFinite
+from bigmm.model.mixture import Mixture
+from bigmm.sources.dataset import Block, Blocks, Dataset
+
+Result = TypeVar("Result")
+
+
+def stream_scores(session: Session, dataset: Dataset, mixture: Mixture, probabilities: bool) -> Iterator[RowScores]:
+    scorer = _scorer(dataset, mixture, probabilities)
+    size = Size.of(mixture)
+    needs = Needs(4 * size.bytes, size.tile_bytes, scorer.row_bytes)
+    return _stream(session, _scoring_blocks(dataset, size, scorer), scorer, needs)
+
+
+def gathered_scores(session: Session, dataset: Dataset, mixture: Mixture, field: str) -> np.ndarray:
+    """One field of RowScores as a NumPy array."""
+    whole, start = None, 0
+    for scores in stream_scores(session, dataset, mixture, field == "probabilities"):
+        part = getattr(scores, field)
+        whole = np.empty((dataset.n_rows, *part.shape[1:]), part.dtype) if whole is None else whole
+        whole[start : start + len(part)] = part
+        start += len(part)
+    assert whole is not None
+    return whole
+
+
+def stream_rows(session: Session, dataset: Dataset) -> Iterator[np.ndarray]:
+    blocks = Blocks(dataset, max(BLOCK_BYTES // dataset.row_bytes, 1))
+    return _stream(session, blocks, _rows, Needs(per_row=dataset.row_bytes))
+
+
+def lazy_scores(dataset: Dataset, mixture: Mixture, field: str, device: str) -> Any:
+    """One field of RowScores as a Dask array."""
+    import dask.array  # slow to import
+
+    with one_blas_thread():
+        scorer = _scorer(dataset, mixture, field == "probabilities")
+    blocks, name = _scoring_blocks(dataset, Size.of(mixture), scorer), f"bigmm-{field}-{uuid.uuid4().hex}"
+    widths = ((mixture.n_components,),) if scorer.probabilities else ()
+    graph: dict[Any, Any] = {f"{name}-model": DataNode(f"{name}-model", scorer)}
+    for i in range(len(blocks)):
+        key, (block, dependencies) = (name, i, *(0 for _ in widths)), blocks.task(i)
+        graph |= dependencies | {key: Task(key, _field, TaskRef(f"{name}-model"), block, field)}
+    chunks = tuple(stop - start for start, stop in pairwise(blocks.edges))
+    return dask.array.Array(graph, name, (chunks, *widths), dtype=np.int64 if field == "labels" else np.float64)
+
+
+def mean_log_likelihood(
+    session: Session, dataset: Dataset, mixture: Mixture, on_progress: Callable[[int], None] = lambda _: None
+) -> tuple[float, float]:
+    """The weighted mean of the log densities, and the total weight."""
+    scorer, size = _scorer(dataset, mixture, probabilities=False), Size.of(mixture)
+    needs = Needs(4 * size.bytes, size.tile_bytes, scorer.row_bytes)
+    sweeper = session.sweeper(_scoring_blocks(dataset, size, scorer), needs)
+    total = weight = 0.0
+    for stop, sums in sweeper.segments(scorer.sums, _add):
+        total, weight = total + sums[0], weight + sums[1]
+        on_progress(sweeper.blocks.edges[stop])
+    if not weight:
+        raise InputError("The weights are all zero; at least one must be positive.")
+    return float(total / weight), float(weight)
+
+
+@dataclass(frozen=True, eq=False)
+class _Scorer:
+    evaluator: Evaluator
+    probabilities: bool
+
+    @property
+    def row_bytes(self) -> int:
+        return 16 + 8 * len(self.evaluator.centres) * self.probabilities
+
+    def __call__(self, block: Block) -> RowScores:
+        try:
+            return self.evaluator.scores(block.rows, self.probabilities)
+        except NotFinite:
+            raise block.fault() from None
+
+    def sums(self, block: Block) -> np.ndarray:
+        weights = np.ones(len(block.rows)) if block.weights is None else block.weights
+        return np.array([(self(block).log_densities * weights).sum(), weights.sum()])
+
+
+def _scorer(dataset: Dataset, mixture: Mixture, probabilities: bool) -> _Scorer:
+    if dataset.n_features != mixture.n_features:
+        raise InputError(
+            f"{dataset.name} has {dataset.n_features} features, but GaussianMixture is expecting "
+            f"{mixture.n_features} features as input. Give it the columns that it was fitted on."
+        )
+    return _Scorer(Evaluator(mixture, dataset.allows_float32), probabilities)
+
+
+def _scoring_blocks(dataset: Dataset, size: Size, scorer: _Scorer) -> Blocks:
+    most = max(BLOCK_BYTES // scorer.row_bytes, 1)
+    return Blocks(dataset, min(block_rows(dataset, size), most), most=4 * most)
+
+
+def _stream(session: Session, blocks: Blocks, work: Callable[[Block], Result], needs: Needs) -> Iterator[Result]:
+    # Results wait for their turn: up to three segments in flight, and the one being consumed.
+    sweeper = session.sweeper(blocks, Needs(needs.fixed, needs.per_task, 8 * needs.per_row))
+    segments = sweeper.segments(_Listed(work), _add, length=2 * sweeper.executor.slots)
+    return (result for _, results in segments for result in results)
+
+
+@dataclass(frozen=True, eq=False)
+class _Listed:
+    work: Callable[[Block], Any]
+
+    def __call__(self, block: Block) -> list[Any]:
+        return [self.work(block)]
+
+
+def _add(first: Any, *others: Any) -> Any:
+    return sum(others, first)
+
+
+def _rows(block: Block) -> np.ndarray:
+    return block.rows
+
+
+def _field(scorer: _Scorer, block: Block, field: str) -> Any:
+    return getattr(scorer(block), field)

@@ -1,0 +1,25 @@
+"""What users see when something is wrong: one or two sentences that name the fault and a remedy."""
+
+
+class BigmmError(Exception):
+    """A failure that is explained in full by its message."""
+
+
+class InputError(BigmmError, ValueError):
+    """The data cannot be read, or cannot be fitted as it is."""
+
+
+class SettingsError(BigmmError, ValueError):
+    """An option or parameter has a value that makes no sense."""
+
+
+class StorageError(BigmmError):
+    """A run or an output cannot be opened, continued or written."""
+
+
+class ResourceError(BigmmError):
+    """The job needs memory, workers or a device that it does not have."""
+
+
+class FitWarning(UserWarning):
+    """The model is valid, but something about it or its data deserves a look."""

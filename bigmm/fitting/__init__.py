@@ -1,0 +1,1 @@
+"""The EM loop, and all that decides what it evaluates next."""

@@ -1,0 +1,170 @@
+"""The two algorithms: what each starts from, what it evaluates next, and when it is done."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from bigmm.engine.passes import Size
+from bigmm.fitting import repairs, search
+from bigmm.fitting.climbing import Climb, accelerated_step, plain_step
+from bigmm.fitting.problem import Problem, model_sizes
+from bigmm.fitting.state import Candidate, Search
+from bigmm.model.criteria import criterion, mean_entropy
+from bigmm.model.mixture import Mixture
+from bigmm.model.statistics import Statistics
+
+
+class Algorithm(ABC):
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.settings = problem, problem.settings
+
+    def candidates(self) -> tuple[Candidate, ...]:
+        sizes, start = model_sizes(self.settings, len(self.problem.columns.scales)), self.settings.start
+        fixed_by_user = start is not None and start.means is not None
+        if not fixed_by_user:
+            self.problem.refuse_too_few_points(max(sizes, key=lambda size: size.n_components))
+        return tuple(
+            self.begin(size, restart)
+            for size in sizes
+            for restart in range(1 if fixed_by_user or size.n_components == 1 else self.settings.restarts)
+        )
+
+    def waiting(self, candidate: Candidate) -> list[Climb]:
+        """The climbs whose trials the candidate wants evaluated on its level; none once it is done."""
+        climb = candidate.leader
+        at_limit = candidate.dropped or climb.n_steps >= self.settings.iteration_limit
+        return [] if climb.point and (at_limit or self.has_converged(climb)) else [climb]
+
+    @abstractmethod
+    def begin(self, size: Size, restart: int) -> Candidate: ...
+
+    @abstractmethod
+    def advance(self, candidate: Candidate, statistics: Iterator[Statistics]) -> Candidate:
+        """Take from `statistics` one for each waiting climb."""
+
+    @abstractmethod
+    def has_converged(self, climb: Climb) -> bool:
+        """For a climb on all rows."""
+
+    def _first_model(self, size: Size, restart: int) -> Mixture:
+        starter, k = self.problem.starter(size, self.problem.search_level(size)), size.n_components
+        rng = self.problem.rng(size, restart)
+        if self.settings.start:
+            return starter.complete(self.settings.start, k, self.settings.init, rng)
+        return starter.model(starter.labels(self.settings.init, k, starter.metrics[0], rng), k)
+
+    def _logged(self, candidate: Candidate) -> Candidate:
+        entry = self.problem.ladder.rows(candidate.level), candidate.leader.values[-1]
+        return replace(candidate, history=(*candidate.history, entry))
+
+
+class PlainEM(Algorithm):
+    """One start, and every iteration on all rows."""
+
+    def begin(self, size: Size, restart: int) -> Candidate:
+        return Candidate(restart, 0, (Climb(self._first_model(size, restart)),))
+
+    def advance(self, candidate: Candidate, statistics: Iterator[Statistics]) -> Candidate:
+        climb = plain_step(candidate.leader, next(statistics), self.problem.rule(candidate.leader.trial.form))
+        return self._logged(replace(candidate, climbs=(climb,)))
+
+    def has_converged(self, climb: Climb) -> bool:
+        if self.settings.tol is None:
+            return climb.has_converged(max(self.problem.tolerance, 1e-7))
+        # scikit-learn's rule, which sees each likelihood one M-step late.
+        return len(climb.values) > 2 and abs(climb.values[-2] - climb.values[-3]) < self.settings.tol
+
+
+class Auto(Algorithm):
+    """A search on the smallest sample, accelerated steps on growing ones, and the last few on all rows."""
+
+    def begin(self, size: Size, restart: int) -> Candidate:
+        level = self.problem.search_level(size)
+        if not self.settings.start:
+            return Candidate(restart, level, search.first_climbs(self.problem, size, restart), Search())
+        model, ladder = self._first_model(size, restart), self.problem.ladder
+        # A sample in which a light component has too few rows would wreck it.
+        level = min(level, ladder.highest_with(20 * (size.n_features + 1) / max(model.weights.min(), 1e-100), least=0))
+        is_sample = ladder.strides[level] > 1 and self.settings.iteration_limit > 0
+        return Candidate(restart, level if is_sample else 0, (Climb(model),))
+
+    def waiting(self, candidate: Candidate) -> list[Climb]:
+        if candidate.level == 0:
+            return super().waiting(candidate)
+        return [climb for climb in candidate.climbs if not self._has_settled(climb, candidate)]
+
+    def advance(self, candidate: Candidate, statistics: Iterator[Statistics]) -> Candidate:
+        rule, waiting = self.problem.rule(candidate.leader.trial.form), self.waiting(candidate)
+        climbs = (accelerated_step(c, next(statistics), rule) if c in waiting else c for c in candidate.climbs)
+        candidate = replace(candidate, climbs=tuple(climbs))
+        if candidate.search and not self.waiting(candidate):
+            margin = 10 * self._sample_tolerance(candidate)
+            candidate = search.next_round(self.problem, candidate, candidate.search, margin)
+        if candidate.search:
+            return candidate
+        candidate = self._with_starved_reseeded(self._logged(candidate))
+        return self._descended(candidate) if candidate.level and not self.waiting(candidate) else candidate
+
+    def has_converged(self, climb: Climb) -> bool:
+        return climb.has_converged(self.problem.tolerance)
+
+    def _sample_tolerance(self, candidate: Candidate) -> float:
+        """A sample's own optimum is P / 2m from the true one, so there is no point in reaching it exactly."""
+        n_rows = self.problem.ladder.rows(candidate.level)
+        return min(max(0.002 * candidate.leader.trial.n_parameters / n_rows, 1e-6), 3e-4)
+
+    def _has_settled(self, climb: Climb, candidate: Candidate) -> bool:
+        stride = self.problem.ladder.strides[candidate.level]
+        if climb.n_steps >= (100 if candidate.search or stride == 1 else min(300, 8 * stride)):
+            return True
+        if candidate.search and search.is_hopeless(climb, candidate.search.best):
+            return True
+        tolerance = self._sample_tolerance(candidate)
+        is_done = climb.to_come is not None and climb.to_come < tolerance / 1000
+        return is_done or (climb.has_converged(tolerance) and climb.gained(3) < 5 * tolerance)
+
+    def _descended(self, candidate: Candidate) -> Candidate:
+        """On to the next larger set of rows."""
+        climb, ladder = candidate.leader, self.problem.ladder
+        if ladder.strides[candidate.level] == 1:
+            return replace(candidate, level=0, climbs=(climb.on_other_rows(),))
+        collapsed = self.problem.columns.collapsed(climb.model, self.settings.reg_covar)
+        # What collapsed on a few rows of a sample may be healthy on more.
+        doubtful = collapsed & (climb.model.weights * ladder.rows(candidate.level) < 10 * climb.model.n_features)
+        fresh = Climb(repairs.reinflated(climb.model, doubtful)) if doubtful.any() else climb.on_other_rows()
+        level = candidate.level - 1 if ladder.strides[candidate.level - 1] > 1 else 0
+        return replace(candidate, level=level, climbs=(fresh,), forecast=self._forecast(candidate))
+
+    def _forecast(self, candidate: Candidate) -> float | None:
+        point, n_rows = candidate.leader.point, self.problem.ladder.rows(candidate.level)
+        assert point
+        model, optimism = point.model, point.model.n_parameters / (2 * n_rows)
+        entropy = mean_entropy(model, point.statistics)
+        total = criterion(
+            self.settings.criterion, point.value - optimism, model.n_parameters, self.problem.total_weight, entropy
+        )
+        return total / (2 * self.problem.total_weight)
+
+    def _with_starved_reseeded(self, candidate: Candidate) -> Candidate:
+        """Each component gets one second chance; if it starves again, it is reported."""
+        climb = candidate.leader
+        assert climb.point
+        statistics = climb.point.statistics
+        rows = statistics.counts / self.problem.total_weight * self.problem.ladder.n_rows
+        starved = [k for k in np.flatnonzero(rows < repairs.STARVED_ROWS).tolist() if k not in candidate.reseeded]
+        if (
+            not starved
+            or candidate.dropped
+            or (candidate.level == 0 and climb.n_steps >= self.settings.iteration_limit)
+        ):
+            return candidate
+        model = repairs.reseeded(climb.point.update, starved, self.problem.columns)
+        model = self.problem.rule(model.form).constrained(model.form, model.weights, model.means, model.covariances)
+        fresh = Climb(model, n_steps=climb.n_steps + 1)
+        return replace(candidate, climbs=(fresh,), reseeded=(*candidate.reseeded, *starved))
+
+
+def algorithm_for(problem: Problem) -> Algorithm:
+    return (Auto if problem.settings.algorithm == "auto" else PlainEM)(problem)

@@ -1,0 +1,128 @@
+"""One model's ascent of the likelihood: plain EM steps, or L-BFGS steps preconditioned by EM."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bigmm.fitting import geometry
+from bigmm.fitting.updates import MaximumLikelihood
+from bigmm.model.mixture import Mixture
+from bigmm.model.statistics import Statistics
+
+_RADIUS = 0.5  # the longest accelerated step, by `geometry.length`
+_WINDOW = 6  # recent values that are remembered
+_MOST_PAIRS, _LEAST_PAIRS, _PAIRS_BYTES = 30, 4, 2**25
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """A model that has been evaluated."""
+
+    model: Mixture
+    statistics: Statistics
+    update: Mixture
+    gradient: np.ndarray | None = None
+
+    @property
+    def value(self) -> float:
+        return self.statistics.mean_log_likelihood
+
+
+@dataclass(frozen=True, eq=False)
+class Curvature:
+    """Recent steps, oldest first, and the fall in the gradient along each."""
+
+    steps: np.ndarray
+    changes: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Climb:
+    trial: Mixture  # what to evaluate next
+    point: Point | None = None  # the last model accepted
+    trial_is_plain: bool = True
+    n_steps: int = 0
+    values: tuple[float, ...] = ()  # of the last few models accepted
+    to_come: float | None = None  # the gain in mean log-likelihood that is thought to remain
+    curvature: Curvature | None = None
+
+    @property
+    def model(self) -> Mixture:
+        return self.point.model if self.point else self.trial
+
+    def gained(self, n_steps: int) -> float:
+        return self.values[-1] - self.values[-1 - n_steps] if len(self.values) > n_steps else np.inf
+
+    def has_converged(self, tolerance: float) -> bool:
+        """Little is to come and the last step bears that out, or rounding has stopped all progress."""
+        promising = self.to_come is None or self.to_come >= tolerance or self.gained(1) >= 5 * tolerance
+        return tolerance > 0 and (not promising or self.gained(_WINDOW - 1) < tolerance / 10)
+
+    def on_other_rows(self) -> "Climb":
+        """Values do not carry over to another sample, but curvature does."""
+        return Climb(self.point.update if self.point else self.trial, curvature=self.curvature)
+
+
+def pair_count(model_bytes: int) -> int:
+    return min(max(_PAIRS_BYTES // (2 * model_bytes), _LEAST_PAIRS), _MOST_PAIRS)
+
+
+def plain_step(climb: Climb, statistics: Statistics, rule: MaximumLikelihood) -> Climb:
+    """Accept the trial. Gains shrink about geometrically, which tells how much is to come."""
+    point = Point(climb.trial, statistics, rule(climb.trial, statistics))
+    values, to_come = (*climb.values, point.value)[-_WINDOW:], None
+    if len(values) > 2:
+        earlier, last = abs(values[-2] - values[-3]), abs(values[-1] - values[-2])
+        to_come = last * last / (earlier - last) if earlier > last else None if last else 0.0
+    return Climb(point.update, point, True, climb.n_steps + bool(climb.point), values, to_come)
+
+
+def accelerated_step(climb: Climb, statistics: Statistics, rule: MaximumLikelihood) -> Climb:
+    """Accept the trial, unless it lowered the likelihood; then fall back on the plain update."""
+    model, last = climb.trial, climb.point
+    update = rule(model, statistics)
+    gradient, here = geometry.gradient(model, update), geometry.position(model)
+    point, curvature, n_steps = (
+        Point(model, statistics, update, gradient),
+        climb.curvature,
+        climb.n_steps + bool(last),
+    )
+    if last and last.gradient is not None:
+        curvature = _learn(curvature, here - geometry.position(last.model), last.gradient, gradient)
+        noise = max(statistics.epsilon, last.statistics.epsilon) * (2 + min(abs(last.value), 1e3) * 0.1) + 1e-13
+        if not (climb.trial_is_plain or point.value >= last.value - noise):
+            return replace(climb, trial=last.update, trial_is_plain=True, n_steps=n_steps, curvature=curvature)
+    direction = _direction(model, gradient, curvature)
+    em_step = geometry.position(update) - here
+    # Far from an optimum the quadratic picture is poor, and EM's own steps are long.
+    plain = curvature is None or geometry.length(model, em_step) > _RADIUS
+    to_come = max(float(gradient @ direction) / 2, abs(float(gradient @ em_step)))
+    if not plain:
+        direction *= _RADIUS / max(_RADIUS, geometry.length(model, direction))
+    trial = update if plain else geometry.model_at(model, here + direction, rule)
+    return Climb(trial, point, plain, n_steps, (*climb.values, point.value)[-_WINDOW:], to_come, curvature)
+
+
+def _learn(curvature: Curvature | None, step: np.ndarray, before: np.ndarray, after: np.ndarray) -> Curvature | None:
+    change = before - after
+    if not step @ change > 1e-3 * abs(step @ before):  # the likelihood is not concave along this step
+        return curvature
+    if curvature is None:
+        return Curvature(step[None], change[None])
+    kept = slice(1 - pair_count(step.nbytes), None)
+    return Curvature(
+        np.concatenate([curvature.steps[kept], step[None]]), np.concatenate([curvature.changes[kept], change[None]])
+    )
+
+
+def _direction(model: Mixture, gradient: np.ndarray, curvature: Curvature | None) -> np.ndarray:
+    """The two loops of L-BFGS, each as one triangular solve."""
+    if curvature is None:
+        return geometry.precondition(model, gradient)
+    steps, changes = curvature.steps, curvature.changes
+    products = np.triu(steps @ changes.T)
+    inverse = np.linalg.inv(products)
+    alphas = inverse @ (steps @ gradient)
+    scale = products[-1, -1] / (changes[-1] @ geometry.precondition(model, changes[-1]))
+    vector = min(max(scale, 1.0), 100.0) * geometry.precondition(model, gradient - alphas @ changes)
+    return vector + (products.diagonal() * alphas - changes @ vector) @ inverse @ steps

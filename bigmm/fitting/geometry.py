@@ -1,0 +1,54 @@
+"""Mixtures as vectors (log weights, means, covariance roots), and the likelihood's slope among them."""
+
+import numpy as np
+
+from bigmm.fitting.updates import MaximumLikelihood
+from bigmm.model.mixture import Mixture
+
+
+def position(model: Mixture) -> np.ndarray:
+    return _join(np.log(np.maximum(model.weights, 1e-300)), model.means, model.roots)
+
+
+def gradient(model: Mixture, update: Mixture) -> np.ndarray:
+    """Of the mean log-likelihood, by Fisher's identity. Read off the update, it vanishes at EM's fixed points."""
+    form, shifts = model.form, update.means - model.means
+    excess = update.covariances - model.covariances + form.spread(shifts, update.weights)
+    return _join(
+        update.weights - model.weights,
+        update.weights[:, None] * form.apply(model.precisions, shifts),
+        form.information(update.weights, model.n_features) * form.root_gradient(model.factors, excess),
+    )
+
+
+def precondition(model: Mixture, vector: np.ndarray) -> np.ndarray:
+    """Apply the inverse of the complete-data information, which turns the gradient into about an EM step."""
+    form, weights = model.form, np.maximum(model.weights, 1e-12)
+    of_weights, of_means, of_roots = _split(model, vector)
+    return _join(
+        of_weights / weights,
+        form.apply(model.covariances, of_means) / weights[:, None],
+        form.root_step(model.roots, of_roots) / form.information(weights, model.n_features),
+    )
+
+
+def length(model: Mixture, step: np.ndarray) -> float:
+    """The largest change that a step makes to any component, relative to that component."""
+    of_weights, of_means, of_roots = _split(model, step)
+    shift = (of_means * model.form.apply(model.precisions, of_means)).sum(1).max()
+    reweighting = abs(of_weights - model.weights @ of_weights).max()
+    return max(float(reweighting), abs(float(shift)) ** 0.5, model.form.relative_size(model.factors, of_roots))
+
+
+def model_at(like: Mixture, vector: np.ndarray, rule: MaximumLikelihood) -> Mixture:
+    log_weights, means, roots = _split(like, vector)
+    return rule.constrained(like.form, np.exp(log_weights - log_weights.max()), means.copy(), like.form.square(roots))
+
+
+def _join(*parts: np.ndarray) -> np.ndarray:
+    return np.concatenate(parts, axis=None)
+
+
+def _split(model: Mixture, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    k, d = model.means.shape
+    return (vector[:k], vector[k : k + k * d].reshape(k, d), vector[k + k * d :].reshape(model.covariances.shape))

@@ -1,0 +1,188 @@
+"""Ways out of a poor optimum: merge two components that do one job, and split one that does two.
+
+Both are priced on EM's lower bound, holding the other components' responsibilities fixed, so a
+move whose split gains more than its merge loses is certain to raise the likelihood.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bigmm.fitting.starts import Starter, group_moments, regularised
+from bigmm.model.evaluation import Evaluator
+from bigmm.model.mixture import Mixture
+
+_LEAST_SHARE = 0.02  # a row with less of a component's responsibility is no member of it
+_SPLIT_STEPS = 4
+_NEIGHBOURS = 2
+
+
+class _Members(NamedTuple):
+    indices: np.ndarray
+    shares: np.ndarray
+
+
+class _Split(NamedTuple):
+    gain: float
+    k: int
+    halves: Mixture
+
+
+class _Merge(NamedTuple):
+    loss: float
+    i: int
+    j: int
+    mean: np.ndarray
+    covariance: np.ndarray
+
+
+@dataclass(frozen=True)
+class Move:
+    gain: float  # in mean log-likelihood, at least
+    swaps: tuple[tuple[_Merge, _Split], ...]
+
+
+def ranked_moves(model: Mixture, starter: Starter, rng: np.random.Generator, vary: bool, most: int) -> list[Move]:
+    """The most promising moves. Splits follow each component's longest axis, or with `vary` a random one."""
+    members = _members(model, starter.sample.rows)
+    typical = np.average(model.expanded, axis=0, weights=model.weights)
+    attempts = (_split(model, k, members[k], typical, starter, rng, vary) for k in range(model.n_components))
+    splits = sorted(filter(None, attempts), key=lambda split: -split.gain)
+    merges = sorted(_merges(model, members, typical, starter.sample.weights), key=lambda merge: merge.loss)
+    singles = [
+        Move(split.gain - merge.loss, ((merge, split),))
+        for merge in merges[: most + 2]
+        for split in splits[: most + 2]
+        if split.k not in (merge.i, merge.j)
+    ]
+    together = _every_sure_swap(merges, splits)
+    return sorted(singles + [together] * (len(together.swaps) > 1), key=lambda move: -move.gain)[:most]
+
+
+def moved(model: Mixture, move: Move, starter: Starter) -> Mixture:
+    weights, means, expanded = model.weights.copy(), model.means.copy(), model.expanded.copy()
+    for merge, split in move.swaps:
+        weights[merge.i] += weights[merge.j]
+        means[merge.i], expanded[merge.i] = merge.mean, merge.covariance
+        pair = [split.k, merge.j]
+        weights[pair] = weights[split.k] * split.halves.weights
+        means[pair], expanded[pair] = split.halves.means, split.halves.expanded
+    return starter.rule.constrained(model.form, weights, means, model.form.pool(expanded, weights))
+
+
+def _every_sure_swap(merges: Sequence[_Merge], splits: Sequence[_Split]) -> Move:
+    swaps, used = [], set[int]()
+    for split in splits:
+        merge = next(
+            (
+                m
+                for m in merges
+                if m.loss < split.gain and used.isdisjoint((m.i, m.j, split.k)) and split.k not in (m.i, m.j)
+            ),
+            None,
+        )
+        if merge:
+            swaps.append((merge, split))
+            used |= {merge.i, merge.j, split.k}
+    return Move(sum(split.gain - merge.loss for merge, split in swaps), tuple(swaps))
+
+
+def _members(model: Mixture, rows: np.ndarray) -> list[_Members]:
+    evaluator, step, found = Evaluator(model), max(2**19 // model.n_components, 1), []
+    for start in range(0, len(rows), step):
+        shares = evaluator.scores(rows[start : start + step], with_probabilities=True).probabilities
+        indices, components = np.nonzero(shares > _LEAST_SHARE)
+        found.append((components, start + indices, shares[indices, components]))
+    components, indices, shares = map(np.concatenate, zip(*found, strict=True))
+    ends = np.bincount(components, minlength=model.n_components).cumsum()
+    return [_Members(indices[own], shares[own]) for own in np.split(components.argsort(kind="stable"), ends[:-1])]
+
+
+def _whitened(model: Mixture, rows: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    factor = model.form.factors(model.form.roots(covariance))
+    return rows @ factor if model.form.correlated else rows * factor
+
+
+def _split(
+    model: Mixture,
+    k: int,
+    members: _Members,
+    typical: np.ndarray,
+    starter: Starter,
+    rng: np.random.Generator,
+    vary: bool,
+) -> _Split | None:
+    """Fit two components to one's members, and see how much better they do than the best single one."""
+    if len(members.indices) < 2:
+        return None
+    form, rule = model.form, starter.rule
+    rows, weights = (
+        starter.sample.rows.take(members.indices, axis=0),
+        starter.sample.weights[members.indices] * members.shares,
+    )
+    metric = model.expanded[k] if vary and rng.random() < 0.5 else typical
+    labels = _bisect(_whitened(model, rows - model.means[k], metric), weights, rng, n_powers=0 if vary else 4)
+    if labels.all() or not labels.any():
+        return None
+    halves = regularised(form, rule, *group_moments(form, rows, weights, labels, 2))
+    whole = regularised(form, rule, *group_moments(form, rows, weights, 0 * labels, 1))
+    for _ in range(_SPLIT_STEPS):
+        statistics = Evaluator(halves).statistics(rows, weights)
+        halves = rule(halves, statistics)
+    if starter.columns.collapsed(halves, rule.ridge).any():  # price it as it began, before it could shrink
+        halves = regularised(form, rule, *group_moments(form, rows, weights, labels, 2))
+        statistics = Evaluator(halves).statistics(rows, weights)
+    gain = statistics.log_likelihood - Evaluator(whole).statistics(rows, weights).log_likelihood
+    return _Split(gain / starter.sample.weights.sum(), k, halves)
+
+
+def _bisect(points: np.ndarray, weights: np.ndarray, rng: np.random.Generator, n_powers: int) -> np.ndarray:
+    """Cut along the direction of an outlying point, turned towards the longest axis by power iterations."""
+    odds = (weights * np.einsum("ij,ij->i", points, points)).cumsum()
+    outlier = points[min(odds.searchsorted(rng.random() * odds[-1]), len(points) - 1)]
+    axis = outlier
+    for _ in range(n_powers):
+        axis = (weights * (points @ axis)) @ points
+        axis /= abs(axis).max() or 1
+    along = points @ axis
+    labels = along > outlier @ axis / 2
+    for _ in range(3):  # 2-means along that line
+        totals = np.bincount(labels, weights, 2)
+        if totals.all():
+            labels = along > (np.bincount(labels, weights * along, 2) / totals).mean()
+    return labels.astype(int)
+
+
+def _merges(model: Mixture, members: list[_Members], typical: np.ndarray, row_weights: np.ndarray) -> list[_Merge]:
+    """Price merging each component with its nearest neighbours, into one with the same moments."""
+    form, means = model.form, _whitened(model, model.means, typical)
+    neighbours = (((means - mean) ** 2).sum(1).argsort()[: _NEIGHBOURS + 1] for mean in means)
+    i, j = np.array(sorted({(min(a, b), max(a, b)) for a, near in enumerate(neighbours) for b in near if a != b})).T
+    weights, gaps = np.maximum(model.weights, 1e-100), model.means[j] - model.means[i]
+    share = weights[j] / (weights[i] + weights[j])
+    part, expanded = form.per_component(share), model.expanded
+    covariances = (1 - part) * expanded[i] + part * expanded[j] + part * (1 - part) * form.outer(gaps)
+    if form.name == "spherical":
+        covariances = np.broadcast_to(covariances.mean(1, keepdims=True), covariances.shape)
+    volumes = np.log(model.widths).sum(1)
+    merged_volumes = np.linalg.slogdet(covariances)[1] / 2 if form.correlated else np.log(covariances).sum(1) / 2
+    widening = weights[i] * (merged_volumes - volumes[i]) + weights[j] * (merged_volumes - volumes[j])
+    coding = (weights[i] + weights[j]) * _entropy(share)
+    overlaps = np.array([_overlap(members[a], members[b], row_weights) for a, b in zip(i, j, strict=True)])
+    losses = widening - coding + overlaps / row_weights.sum()
+    centres = model.means[i] + share[:, None] * gaps
+    return list(map(_Merge, losses, i.tolist(), j.tolist(), centres, covariances))
+
+
+def _overlap(one: _Members, other: _Members, row_weights: np.ndarray) -> float:
+    """The entropy of the choice between two components, summed over the rows that they share."""
+    both, ours, theirs = np.intersect1d(one.indices, other.indices, assume_unique=True, return_indices=True)
+    total = one.shares[ours] + other.shares[theirs]
+    return float(row_weights[both] @ (total * _entropy(one.shares[ours] / total)))
+
+
+def _entropy(share: np.ndarray) -> np.ndarray:
+    share = np.clip(share, 1e-15, 1 - 1e-15)
+    return -share * np.log(share) - (1 - share) * np.log1p(-share)

@@ -1,0 +1,90 @@
+"""Ways to cut weighted points into k groups by Euclidean distance. Each returns a label for every point."""
+
+import math
+
+import numpy as np
+
+from bigmm.engine.samples import Sample
+from bigmm.model.evaluation import Evaluator
+from bigmm.model.mixture import Mixture
+
+_LLOYD_STEPS = 20
+
+
+def kmeans_plus_plus(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
+    return nearest(points.rows, _greedy_centres(points, k, rng))
+
+
+def kmeans(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
+    return nearest(points.rows, _lloyd(points, _greedy_centres(points, k, rng)))
+
+
+def random_centres(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
+    chosen = rng.choice(len(points), k, replace=False, p=points.weights / points.weights.sum())
+    return nearest(points.rows, points.rows[chosen])
+
+
+def random_labels(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
+    return rng.permutation(len(points)) % k
+
+
+def hierarchical(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
+    """Ward's agglomeration of some hundreds of small k-means clusters, which keeps it linear in the points."""
+    _, labels = np.unique(kmeans(points, min(len(points), max(4 * k, 256)), rng), return_inverse=True)
+    sizes = np.bincount(labels, points.weights)
+    centres = np.stack([np.bincount(labels, points.weights * column) for column in points.rows.T], 1) / sizes[:, None]
+    groups = np.arange(len(sizes))
+
+    def costs_from(i: int) -> np.ndarray:
+        costs = ((centres - centres[i]) ** 2).sum(1) * sizes * sizes[i] / (sizes + sizes[i])
+        return np.where((groups == np.arange(len(groups))) & (groups != i), costs, np.inf)
+
+    costs = np.stack([costs_from(i) for i in range(len(groups))])
+    for _ in range(len(sizes) - k):
+        i, j = np.unravel_index(costs.argmin(), costs.shape)
+        centres[i] = np.average(centres[[i, j]], axis=0, weights=sizes[[i, j]])
+        sizes[i] += sizes[j]
+        groups[groups == j] = i
+        costs[i] = costs[:, i] = costs_from(int(i))
+        costs[j] = costs[:, j] = np.inf
+    return np.unique(groups, return_inverse=True)[1][labels]
+
+
+def nearest(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    return _hard_assigner(centres).scores(rows).labels
+
+
+def _hard_assigner(centres: np.ndarray) -> Evaluator:
+    """k-means is EM with a vanishing variance, so the pass's own kernel serves."""
+    k = len(centres)
+    return Evaluator(Mixture("spherical", np.full(k, 1 / k), centres, np.full(k, 1e-20)))
+
+
+def _lloyd(points: Sample, centres: np.ndarray) -> np.ndarray:
+    cost = np.inf
+    for _ in range(_LLOYD_STEPS):
+        statistics = _hard_assigner(centres).statistics(points.rows, points.weights)
+        centres = centres + statistics.first / np.maximum(statistics.counts, 1e-300)[:, None]
+        cost, earlier = statistics.second.sum(), cost
+        if cost >= 0.997 * earlier:
+            break
+    return centres
+
+
+def _greedy_centres(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
+    """k-means++, where each centre is the best of several drawn in proportion to squared distance."""
+    points = points.at_most(max(4096, 20 * k), int(rng.integers(2**32)))
+    rows, weights = points.rows, points.weights
+    norms, n_drawn = np.einsum("ij,ij->i", rows, rows), 2 + int(2 * math.log(k))
+    distances, chosen = np.full(len(rows), np.inf), list[int]()
+    for _ in range(k):
+        odds = (weights * distances if chosen else weights).cumsum()
+        drawn = np.minimum(np.searchsorted(odds, rng.random(n_drawn if chosen else 1) * odds[-1]), len(rows) - 1)
+        options = -2 * rows[drawn] @ rows.T
+        options += norms
+        options += norms[drawn, None]
+        np.clip(options, 0, distances, out=options)
+        best = (options @ weights).argmin()
+        distances = options[best]
+        chosen.append(drawn[best])
+    return rows[chosen]

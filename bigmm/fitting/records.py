@@ -1,0 +1,73 @@
+"""What a checkpoint holds, and how it is read back."""
+
+import logging
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigmm.errors import StorageError
+from bigmm.fitting.results import Result
+from bigmm.fitting.settings import Settings
+from bigmm.fitting.state import FitState
+from bigmm.sources.dataset import Dataset
+from bigmm.sources.opening import Recipe
+from bigmm.storage.runs import MODEL_ARRAYS, Run
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Enough to find the data again, and to tell whether it is the same."""
+
+    recipe: Recipe | None
+    description: str
+    stamp: str | None
+    digest: str | None = None
+
+    @classmethod
+    def of(cls, dataset: Dataset, recipe: Recipe | None) -> "Inputs":
+        weighted = ", weighted" if dataset.weights else ""
+        return cls(recipe, f"{dataset.n_rows:,} x {dataset.n_features} {dataset.dtype}{weighted}", dataset.stamp())
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    """The part of a record that users of the model read."""
+
+    result: Result
+    settings: Settings | None = None
+    inputs: Inputs | None = None  # None for a model that was saved, not fitted, here
+
+
+@dataclass(frozen=True, eq=False)
+class Record(Header):
+    state: FitState | None = None
+
+
+def save(run: Run, record: Record) -> None:
+    run.save(record, model_arrays(record.result) if record.result.finished else None)
+
+
+def model_arrays(result: Result) -> dict[str, np.ndarray]:
+    return {name: getattr(result.fitted.mixture, name) for name in MODEL_ARRAYS}
+
+
+def save_model(path: str | os.PathLike[str], result: Result, settings: Settings | None, replace: bool) -> None:
+    """Store a model alone. It may `replace` another saved model, but never a fit's run."""
+    run = Run(path)
+    with run.writing():
+        earlier = run.load_if_any(Header)
+        if earlier and not replace:
+            raise StorageError(f"{run.name} exists. Pass --force to replace it, or choose another path.")
+        if earlier and earlier.inputs:
+            raise StorageError(f"{run.name} holds a fit's own run. Save to another path.")
+        save(run, Record(result, settings))
+
+
+def load_model(path: str | os.PathLike[str], candidate: str | int | None = None) -> Header:
+    header = Run(path).load(Header)
+    if not header.result.candidates:
+        raise StorageError(f"{os.fspath(path)} has no model yet. Carry on with: bigmm resume {os.fspath(path)}")
+    if not header.result.finished:
+        logging.getLogger("bigmm").warning("%s is unfinished; using its model so far.", os.fspath(path))
+    return Header(header.result.choosing(candidate), header.settings, header.inputs)

@@ -1,0 +1,70 @@
+"""What a fit has found so far. A run stores this beside the state, and readers need nothing else."""
+
+from dataclasses import dataclass, replace
+
+from bigmm.errors import SettingsError
+from bigmm.model.criteria import criterion
+from bigmm.model.mixture import Mixture
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """The best restart for one number of components and covariance form."""
+
+    mixture: Mixture
+    status: str = "given"  # or running, converged, stopped (by max_iter) or dropped (as hopeless)
+    log_likelihood: float | None = None  # the mean over all rows, once it is known
+    entropy: float = 0.0
+    n_iter: int = 0
+    history: tuple[tuple[int, float], ...] = ()
+    reseeded: tuple[int, ...] = ()
+    collapsed: tuple[int, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.mixture.covariance_type}-{self.mixture.n_components}"
+
+    def criterion(self, name: str, total_weight: float | None) -> float | None:
+        if self.log_likelihood is None or total_weight is None:
+            return None
+        return criterion(name, self.log_likelihood, self.mixture.n_parameters, total_weight, self.entropy)
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    finished: bool
+    n_features: int
+    n_rows: int | None = None
+    total_weight: float | None = None
+    columns: tuple[str, ...] | None = None
+    candidates: tuple[Fitted, ...] = ()  # none until the first pass is over
+    chosen: int = 0
+    criterion: str = "bic"
+    algorithm: str = "auto"
+    n_passes: int = 0
+    sample_work: float = 0.0
+    data_warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, mixture: Mixture) -> "Result":
+        """For a model that was not fitted here."""
+        return cls(True, mixture.n_features, candidates=(Fitted(mixture),))
+
+    @property
+    def fitted(self) -> Fitted:
+        return self.candidates[self.chosen]
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self.data_warnings + (self.fitted.warnings if self.candidates else ())
+
+    def choosing(self, name: str | int | None) -> "Result":
+        """Pick another candidate by its name, such as full-8, or by a number of components that only one has."""
+        if name is None:
+            return self
+        matches = [i for i, c in enumerate(self.candidates) if str(name) in (c.name, str(c.mixture.n_components))]
+        if len(matches) != 1:
+            names = ", ".join(candidate.name for candidate in self.candidates)
+            raise SettingsError(f"{name} does not name one candidate of this fit. Choose from {names}.")
+        return replace(self, chosen=matches[0])

@@ -1,0 +1,45 @@
+"""The whole state of a fit, as one value that can be saved."""
+
+from dataclasses import dataclass
+
+from bigmm.engine.passes import PartialPass
+from bigmm.fitting.climbing import Climb
+from bigmm.fitting.columns import Columns
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """How far the search for a better optimum has come on the present level."""
+
+    best: Climb | None = None
+    n_rounds: int = 0
+    n_failures: int = 0  # rounds since the last improvement
+    work: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One restart of one number of components and covariance form."""
+
+    restart: int
+    level: int
+    climbs: tuple[Climb, ...]  # several only during a search
+    search: Search | None = None
+    forecast: float | None = None  # of its criterion, from the level that it has just left
+    dropped: bool = False
+    reseeded: tuple[int, ...] = ()
+    history: tuple[tuple[int, float], ...] = ()  # rows evaluated and mean log-likelihood, step by step
+
+    @property
+    def leader(self) -> Climb:
+        return self.search.best if self.search and self.search.best else self.climbs[0]
+
+
+@dataclass(frozen=True, eq=False)
+class FitState:
+    columns: Columns
+    total_weight: float
+    n_passes: int
+    sample_work: float = 0.0  # rows of samples evaluated, in units of all rows
+    candidates: tuple[Candidate, ...] = ()
+    partial: PartialPass | None = None

@@ -1,0 +1,1 @@
+"""The arithmetic of a pass: arrays in, arrays out."""

@@ -1,0 +1,106 @@
+"""The block kernel for CPUs: scores, softmax and moments, fused tile by tile so that they stay in cache."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+
+from bigmm.kernels.compilation import helper_method, kernel
+from bigmm.kernels.diagonal import Diagonal
+from bigmm.kernels.full import Full
+from bigmm.kernels.interface import Moments, RowScores, Terms
+from bigmm.kernels.tied import Tied
+from bigmm.kernels.tiles import Sums, Tile, add_count, allocate_tile, best_component, fill, softmax
+from bigmm.kernels.vectors import add_lanes, item, load_strip, store, strip_lanes, zero_strip
+
+_PIECE_VALUES = 2**17  # how much of a block is widened at a time
+
+
+class Packed(Protocol):
+    """A mixture laid out for one covariance layout's loops."""
+
+    @property
+    def constants(self) -> np.ndarray: ...
+
+    def score(self, tile: Tile, row: int) -> None:
+        """Write every component's score for the strip that begins at `row`."""
+
+    def accumulate(self, tile: Tile, length: int, sums: Sums) -> None:
+        """Add the tile's first and second moments, given its responsibilities."""
+
+    def second_moments(self, sums: Sums) -> np.ndarray:
+        """Finish, outside compiled code, what `accumulate` has added up."""
+
+
+helper_method(Packed.score)
+helper_method(Packed.accumulate)
+
+_LAYOUTS: dict[str, type[Full | Tied | Diagonal]] = {"full": Full, "tied": Tied, "diag": Diagonal}
+
+
+class CpuKernel:
+    def __init__(self, terms: Terms) -> None:
+        self.packed: Packed = _LAYOUTS[terms.layout].pack(terms)
+        self.real, self.second_shape = terms.centres.dtype, terms.factors.shape
+        self.n_components, self.n_features = terms.centres.shape
+
+    def moments(self, rows: np.ndarray, weights: np.ndarray | None) -> Moments:
+        k, d = self.n_components, self.n_features
+        sums = Sums(np.zeros(1), np.zeros(k), np.zeros((k, d)), np.zeros(self.second_shape))
+        tile = allocate_tile(d, k, self.real)
+        for piece in _pieces(rows, tile):
+            piece_weights = self._plain(() if weights is None else weights[piece])
+            _add_moments(self.packed, tile, self._plain(rows[piece]), piece_weights, sums)
+        return Moments(float(sums.log_likelihood[0]), sums.counts, sums.first, self.packed.second_moments(sums))
+
+    def scores(self, rows: np.ndarray, with_probabilities: bool) -> RowScores:
+        n, k = len(rows), self.n_components
+        scores = RowScores(np.empty(n, np.int64), np.empty(n), np.empty((n, k if with_probabilities else 0)))
+        tile = allocate_tile(self.n_features, k, self.real)
+        for piece in _pieces(rows, tile):
+            out = RowScores(*(part[piece] for part in scores))
+            _write_scores(self.packed, tile, self._plain(rows[piece]), self._plain(()), out)
+        return scores
+
+    def _plain(self, values: np.ndarray | tuple[()]) -> np.ndarray:
+        """Numba compiles anew for each dtype, order and set of flags, so give it only one."""
+        plain = np.ascontiguousarray(values, self.real)
+        plain = plain.view() if plain.flags.aligned else plain.copy()
+        plain.flags.writeable = False
+        return plain
+
+
+def _pieces(rows: np.ndarray, tile: Tile) -> Iterator[slice]:
+    step = max(_PIECE_VALUES // (rows.shape[1] * tile.capacity), 1) * tile.capacity
+    return (slice(start, start + step) for start in range(0, len(rows), step))
+
+
+@kernel
+def _add_moments(model: Packed, tile: Tile, rows: np.ndarray, weights: np.ndarray, sums: Sums) -> None:
+    n_rows, n_components = rows.shape[0], model.constants.size
+    for start in range(0, n_rows, tile.capacity):
+        length = fill(tile, rows, weights, start, min(tile.capacity, n_rows - start))
+        log_likelihood = zero_strip(rows)
+        for row in range(0, length, strip_lanes(rows)):
+            model.score(tile, row)
+            log_likelihood += softmax(tile, row, n_components) * load_strip(tile.weights, row)
+        add_lanes(sums.log_likelihood, 0, log_likelihood)
+        for k in range(n_components):
+            add_count(tile, length, k, sums.counts)
+        model.accumulate(tile, length, sums)
+
+
+@kernel
+def _write_scores(model: Packed, tile: Tile, rows: np.ndarray, no_weights: np.ndarray, out: RowScores) -> None:
+    n_rows, n_components, width = rows.shape[0], model.constants.size, out.probabilities.shape[1]
+    for start in range(0, n_rows, tile.capacity):
+        count = min(tile.capacity, n_rows - start)
+        for row in range(0, fill(tile, rows, no_weights, start, count), strip_lanes(rows)):
+            model.score(tile, row)
+            store(tile.weighted, row, best_component(tile, row, n_components))
+            store(tile.weighted, tile.pitch + row, softmax(tile, row, n_components))
+        for row in range(count):
+            store(out.labels, start + row, item(tile.weighted, row))
+            store(out.log_densities, start + row, item(tile.weighted, tile.pitch + row))
+            for k in range(width):
+                store(out.probabilities, (start + row) * width + k, item(tile.shares, k * tile.pitch + row))

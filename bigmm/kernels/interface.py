@@ -1,0 +1,43 @@
+"""What every device's block kernel takes and returns."""
+
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+Layout = Literal["full", "tied", "diag"]
+
+
+class Terms(NamedTuple):
+    """A mixture as kernels see it, all in the float type to compute in.
+
+    The score of row x under component k is ``constants[k] - |(x - centres[k]) @ U|^2 / 2``, where U
+    is ``factors[k]`` (full), ``factors`` (tied) or ``diag(factors[k])``, and is upper triangular.
+    """
+
+    layout: Layout
+    centres: np.ndarray  # (K, d)
+    factors: np.ndarray  # (K, d, d), (d, d) or (K, d)
+    constants: np.ndarray  # (K,)
+
+
+class Moments(NamedTuple):
+    """Weighted float64 sums over the rows of a block, about each component's centre."""
+
+    log_likelihood: float  # not finite if a row is not, or overflows
+    counts: np.ndarray  # (K,)
+    first: np.ndarray  # (K, d)
+    second: np.ndarray  # shaped like the factors; of a matrix, only the lower triangle is meaningful
+
+
+class RowScores(NamedTuple):
+    labels: np.ndarray  # (rows,) int64
+    log_densities: np.ndarray  # (rows,) float64
+    probabilities: np.ndarray  # (rows, K) float64, or (rows, 0) if not asked for
+
+
+class BlockKernel(Protocol):
+    """Evaluates one mixture on blocks of any real dtype. The same block always gives the same bits."""
+
+    def moments(self, rows: np.ndarray, weights: np.ndarray | None) -> Moments: ...
+
+    def scores(self, rows: np.ndarray, with_probabilities: bool) -> RowScores: ...

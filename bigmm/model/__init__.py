@@ -1,0 +1,1 @@
+"""Mixtures and their statistics, as immutable values."""

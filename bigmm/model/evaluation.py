@@ -1,0 +1,82 @@
+"""A mixture made ready for a kernel: the E-step on one block of rows."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bigmm.kernels.interface import BlockKernel, RowScores, Terms
+from bigmm.model.mixture import Mixture
+from bigmm.model.statistics import Statistics
+
+
+class NotFinite(ArithmeticError):
+    """A row has no finite log density, even in float64."""
+
+
+class Evaluator:
+    """Small enough to travel with a task. `single` allows float32, which is used only where it is safe."""
+
+    def __init__(self, mixture: Mixture, single: bool = False) -> None:
+        form, (k, d) = mixture.form, mixture.means.shape
+        real = np.float32 if single and _survives_float32(mixture) else np.float64
+        factors = mixture.factors.astype(real, copy=False)
+        # Normalise the density of the rounded factors, so that their rounding has no first-order effect.
+        log_factors = np.log(form.diagonals(factors), dtype=np.float64) + np.zeros((k, d))
+        constants = np.log(np.maximum(mixture.weights, 1e-300)) + log_factors.sum(1) - d / 2 * math.log(2 * math.pi)
+        self.offset, self.epsilon = constants.max(), float(np.finfo(real).eps)
+        arrays = mixture.means, form.for_kernel(factors, d), constants - self.offset
+        self.terms = Terms(form.layout, *(np.array(array, real, order="C") for array in arrays))
+        self.lost_constants = constants - self.terms.constants
+        self.centres = self.terms.centres.astype(np.float64, copy=False)
+
+    def statistics(self, rows: np.ndarray, weights: np.ndarray | None = None) -> Statistics:
+        total_weight = float(len(rows) if weights is None else weights.sum())
+        # Weights go in with a mean of 1, which keeps any unit within float32's range.
+        unit = total_weight / len(rows) or 1.0
+        relative = None if weights is None else weights / unit
+        moments = self._kernel.moments(rows, relative)
+        if not math.isfinite(moments.log_likelihood + moments.second.sum()):
+            moments = self._float64_kernel.moments(rows, relative)
+        if not math.isfinite(moments.log_likelihood + moments.second.sum()):
+            raise NotFinite
+        log_likelihood = moments.log_likelihood + float((moments.counts * self.lost_constants).sum())
+        sums = (part * unit for part in moments[1:])
+        return Statistics(self.centres, self.epsilon, total_weight, log_likelihood * unit, *sums)
+
+    def scores(self, rows: np.ndarray, with_probabilities: bool = False) -> RowScores:
+        scores = self._kernel.scores(rows, with_probabilities)
+        if not math.isfinite(scores.log_densities.sum()):
+            scores = self._float64_kernel.scores(rows, with_probabilities)
+        if not math.isfinite(scores.log_densities.sum()):
+            raise NotFinite
+        return scores._replace(log_densities=scores.log_densities + self.offset)
+
+    @cached_property
+    def _kernel(self) -> BlockKernel:
+        return _kernel_for(self.terms)
+
+    @cached_property
+    def _float64_kernel(self) -> BlockKernel:
+        """For blocks with a row so far out that its distance overflows float32."""
+        return _kernel_for(Terms(self.terms.layout, *(array.astype(np.float64) for array in self.terms[1:])))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.endswith("_kernel")}
+
+
+def _kernel_for(terms: Terms) -> BlockKernel:
+    from bigmm.kernels.cpu import CpuKernel  # Numba is slow to import, and `inspect` never needs it
+
+    return CpuKernel(terms)
+
+
+def _survives_float32(mixture: Mixture) -> bool:
+    """Whether float32 keeps whitened rows to about 1e-4, and its exponent range is ample."""
+    sharpness = np.sqrt(mixture.form.diagonals(mixture.precisions))
+    return bool(
+        (abs(mixture.means) * sharpness).max() < 1000  # means far from 0, in their own deviations
+        and (mixture.deviations * sharpness).max() < 100  # nearly dependent columns
+        and 1e-12 < sharpness.min() <= sharpness.max() < 1e7
+    )

@@ -1,0 +1,55 @@
+"""Which component of one model is which of another, and how far each has moved."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigmm.errors import SettingsError
+from bigmm.model.mixture import Mixture
+
+
+@dataclass(frozen=True)
+class Match:
+    component: int
+    other: int
+    distance: float  # Bhattacharyya's
+    mean_shift: float  # in the pair's own deviations
+    weight_change: float
+    width_ratio: float  # of the geometric means of their deviations
+
+
+def match_components(model: Mixture, other: Mixture) -> list[Match]:
+    """The one-to-one pairing with the least total distance. Changes are from `other` to `model`."""
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
+    if model.n_features != other.n_features:
+        raise SettingsError(
+            f"The models have {model.n_features} and {other.n_features} features, so cannot be compared."
+        )
+    model, other = _in_common_form(model, other), _in_common_form(other, model)
+    ours, theirs = np.log(model.widths).sum(1), np.log(other.widths).sum(1)
+    shifts, distances = np.empty((2, model.n_components, other.n_components))
+    for k in range(model.n_components):
+        halfway = Mixture(
+            other.covariance_type, other.weights, other.means, (other.covariances + model.covariances[k]) / 2
+        )
+        gaps = other.means - model.means[k]
+        shifts[k] = np.sqrt((gaps * halfway.form.apply(halfway.precisions, gaps)).sum(1))
+        distances[k] = shifts[k] ** 2 / 8 + np.log(halfway.widths).sum(1) - (ours[k] + theirs) / 2
+    return [
+        Match(
+            int(i),
+            int(j),
+            max(float(distances[i, j]), 0.0),
+            float(shifts[i, j]),
+            float(model.weights[i] - other.weights[j]),
+            float(np.exp((ours[i] - theirs[j]) / model.n_features)),
+        )
+        for i, j in zip(*linear_sum_assignment(distances), strict=True)
+    ]
+
+
+def _in_common_form(model: Mixture, other: Mixture) -> Mixture:
+    if other.form.correlated and not model.form.correlated:
+        return Mixture("full", model.weights, model.means, model.expanded[..., None] * np.eye(model.n_features))
+    return Mixture("full" if model.form.correlated else "diag", model.weights, model.means, model.expanded)

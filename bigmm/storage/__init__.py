@@ -1,0 +1,1 @@
+"""Runs, checkpoints and row outputs: the only code that writes."""
