@@ -49,7 +49,7 @@ class Algorithm(ABC):
         """For a climb on all rows."""
 
     def _first_model(self, size: Size, restart: int) -> Mixture:
-        starter, k = self.problem.starter(size, self.problem.search_level(size)), size.n_components
+        starter, k = self.problem.starter(size), size.n_components
         rng = self.problem.rng(size, restart)
         if self.settings.start:
             return starter.complete(self.settings.start, k, self.settings.init, rng)
@@ -83,7 +83,7 @@ class Auto(Algorithm):
     def begin(self, size: Size, restart: int) -> Candidate:
         level = self.problem.search_level(size)
         if not self.settings.start:
-            return Candidate(restart, level, search.first_climbs(self.problem, size, restart), Search())
+            return Candidate(restart, level, search.first_climbs(self.problem, size, restart), Search(), level)
         model, ladder = self._first_model(size, restart), self.problem.ladder
         # A sample in which a light component has too few rows would wreck it.
         level = min(level, ladder.highest_with(20 * (size.n_features + 1) / max(model.weights.min(), 1e-100), least=0))
@@ -100,12 +100,13 @@ class Auto(Algorithm):
         climbs = (accelerated_step(c, next(statistics), rule) if c in waiting else c for c in candidate.climbs)
         candidate = replace(candidate, climbs=tuple(climbs))
         if candidate.search and not self.waiting(candidate):
-            margin = 10 * self._sample_tolerance(candidate)
-            candidate = search.next_round(self.problem, candidate, candidate.search, margin)
+            candidate = search.next_round(self.problem, candidate, candidate.search, self._sample_tolerance(candidate))
         if candidate.search:
             return candidate
         candidate = self._with_starved_reseeded(self._logged(candidate))
-        return self._descended(candidate) if candidate.level and not self.waiting(candidate) else candidate
+        if candidate.level == 0 or self.waiting(candidate):
+            return candidate
+        return search.reopened(self.problem, candidate) or self._descended(candidate)
 
     def has_converged(self, climb: Climb) -> bool:
         return climb.has_converged(self.problem.tolerance)
@@ -113,11 +114,11 @@ class Auto(Algorithm):
     def _sample_tolerance(self, candidate: Candidate) -> float:
         """A sample's own optimum is P / 2m from the true one, so there is no point in reaching it exactly."""
         n_rows = self.problem.ladder.rows(candidate.level)
-        return min(max(0.002 * candidate.leader.trial.n_parameters / n_rows, 1e-6), 3e-4)
+        return min(max(0.004 * candidate.leader.trial.n_parameters / n_rows, 1e-6), 3e-4)
 
     def _has_settled(self, climb: Climb, candidate: Candidate) -> bool:
         stride = self.problem.ladder.strides[candidate.level]
-        if climb.n_steps >= (100 if candidate.search or stride == 1 else min(300, 8 * stride)):
+        if climb.n_steps >= (100 if candidate.search or stride == 1 else min(300, 16 * stride)):
             return True
         if candidate.search and search.is_hopeless(climb, candidate.search.best):
             return True

@@ -15,17 +15,28 @@ _MOST_PAIRS, _LEAST_PAIRS, _PAIRS_BYTES = 30, 4, 2**25
 
 
 @dataclass(frozen=True, eq=False)
+class Slope:
+    position: np.ndarray
+    gradient: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Point:
     """A model that has been evaluated."""
 
     model: Mixture
     statistics: Statistics
     update: Mixture
-    gradient: np.ndarray | None = None
+    slope: Slope | None = None  # only where steps are accelerated
 
     @property
     def value(self) -> float:
         return self.statistics.mean_log_likelihood
+
+    @property
+    def noise(self) -> float:
+        """A change in the value that rounding could explain."""
+        return self.statistics.epsilon * (2 + min(abs(self.value), 1e3) / 10) + 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,33 +90,34 @@ def plain_step(climb: Climb, statistics: Statistics, rule: MaximumLikelihood) ->
 
 def accelerated_step(climb: Climb, statistics: Statistics, rule: MaximumLikelihood) -> Climb:
     """Accept the trial, unless it lowered the likelihood; then fall back on the plain update."""
-    model, last = climb.trial, climb.point
-    update = rule(model, statistics)
-    gradient, here = geometry.gradient(model, update), geometry.position(model)
-    point, curvature, n_steps = (
-        Point(model, statistics, update, gradient),
-        climb.curvature,
-        climb.n_steps + bool(last),
-    )
-    if last and last.gradient is not None:
-        curvature = _learn(curvature, here - geometry.position(last.model), last.gradient, gradient)
-        noise = max(statistics.epsilon, last.statistics.epsilon) * (2 + min(abs(last.value), 1e3) * 0.1) + 1e-13
-        if not (climb.trial_is_plain or point.value >= last.value - noise):
+    model, last, curvature = climb.trial, climb.point, climb.curvature
+    update, n_steps = rule(model, statistics), climb.n_steps + bool(last)
+    slope = Slope(geometry.position(model), geometry.gradient(model, update))
+    point = Point(model, statistics, update, slope)
+    if last and last.slope:
+        curvature = _learn(curvature, last.slope, slope)
+        if not (climb.trial_is_plain or point.value >= last.value - max(point.noise, last.noise)):
             return replace(climb, trial=last.update, trial_is_plain=True, n_steps=n_steps, curvature=curvature)
-    direction = _direction(model, gradient, curvature)
-    em_step = geometry.position(update) - here
-    # Far from an optimum the quadratic picture is poor, and EM's own steps are long.
-    plain = curvature is None or geometry.length(model, em_step) > _RADIUS
-    to_come = max(float(gradient @ direction) / 2, abs(float(gradient @ em_step)))
-    if not plain:
-        direction *= _RADIUS / max(_RADIUS, geometry.length(model, direction))
-    trial = update if plain else geometry.model_at(model, here + direction, rule)
-    return Climb(trial, point, plain, n_steps, (*climb.values, point.value)[-_WINDOW:], to_come, curvature)
+    trial, to_come = _next_trial(model, update, slope, curvature, rule)
+    return Climb(trial, point, trial is update, n_steps, (*climb.values, point.value)[-_WINDOW:], to_come, curvature)
 
 
-def _learn(curvature: Curvature | None, step: np.ndarray, before: np.ndarray, after: np.ndarray) -> Curvature | None:
-    change = before - after
-    if not step @ change > 1e-3 * abs(step @ before):  # the likelihood is not concave along this step
+def _next_trial(
+    model: Mixture, update: Mixture, slope: Slope, curvature: Curvature | None, rule: MaximumLikelihood
+) -> tuple[Mixture, float]:
+    """The model to try, and the gain to come by the quadratic picture of the likelihood."""
+    em_step = geometry.position(update) - slope.position
+    em_gain = abs(float(slope.gradient @ em_step))
+    if curvature is None or geometry.length(model, em_step) > _RADIUS:  # so far from an optimum, EM does well
+        return update, em_gain
+    direction = _direction(model, slope.gradient, curvature)
+    step = direction * _RADIUS / max(_RADIUS, geometry.length(model, direction))
+    return geometry.model_at(model, slope.position + step, rule), max(em_gain, float(slope.gradient @ direction) / 2)
+
+
+def _learn(curvature: Curvature | None, before: Slope, after: Slope) -> Curvature | None:
+    step, change = after.position - before.position, before.gradient - after.gradient
+    if not step @ change > 1e-3 * abs(step @ before.gradient):  # the likelihood is not concave along this step
         return curvature
     if curvature is None:
         return Curvature(step[None], change[None])
@@ -115,10 +127,8 @@ def _learn(curvature: Curvature | None, step: np.ndarray, before: np.ndarray, af
     )
 
 
-def _direction(model: Mixture, gradient: np.ndarray, curvature: Curvature | None) -> np.ndarray:
+def _direction(model: Mixture, gradient: np.ndarray, curvature: Curvature) -> np.ndarray:
     """The two loops of L-BFGS, each as one triangular solve."""
-    if curvature is None:
-        return geometry.precondition(model, gradient)
     steps, changes = curvature.steps, curvature.changes
     products = np.triu(steps @ changes.T)
     inverse = np.linalg.inv(products)

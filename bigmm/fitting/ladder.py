@@ -22,7 +22,7 @@ _LANDMARKS = 32
 def rows_to_search(size: Size) -> int:
     """The smallest sample on which a model's optima can be told apart."""
     k, d = size.n_components, size.n_features
-    return max(min(max(8192, 200 * k, 4 * count_parameters(size.form, k, d)), 2**23 // d), 20 * k)
+    return max(min(max(8192, 200 * k, 10 * count_parameters(size.form, k, d)), 2**23 // d), 20 * k)
 
 
 @dataclass(frozen=True)

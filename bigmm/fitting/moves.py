@@ -1,7 +1,7 @@
 """Ways out of a poor optimum: merge two components that do one job, and split one that does two.
 
 Both are priced on EM's lower bound, holding the other components' responsibilities fixed, so a
-move whose split gains more than its merge loses is certain to raise the likelihood.
+move whose split gains more than its merge loses is all but certain to raise the likelihood.
 """
 
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from bigmm.model.mixture import Mixture
 
 _LEAST_SHARE = 0.02  # a row with less of a component's responsibility is no member of it
 _SPLIT_STEPS = 4
+_CUT_LOSS = 0.007  # what a true Gaussian, cut in two, still loses a row after those steps
 _NEIGHBOURS = 2
 
 
@@ -40,7 +41,7 @@ class _Merge(NamedTuple):
 
 @dataclass(frozen=True)
 class Move:
-    gain: float  # in mean log-likelihood, at least
+    gain: float  # in mean log-likelihood
     swaps: tuple[tuple[_Merge, _Split], ...]
 
 
@@ -135,7 +136,7 @@ def _split(
         halves = regularised(form, rule, *group_moments(form, rows, weights, labels, 2))
         statistics = Evaluator(halves).statistics(rows, weights)
     gain = statistics.log_likelihood - Evaluator(whole).statistics(rows, weights).log_likelihood
-    return _Split(gain / starter.sample.weights.sum(), k, halves)
+    return _Split((gain + _CUT_LOSS * weights.sum()) / starter.sample.weights.sum(), k, halves)
 
 
 def _bisect(points: np.ndarray, weights: np.ndarray, rng: np.random.Generator, n_powers: int) -> np.ndarray:

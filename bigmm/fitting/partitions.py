@@ -7,8 +7,10 @@ import numpy as np
 from bigmm.engine.samples import Sample
 from bigmm.model.evaluation import Evaluator
 from bigmm.model.mixture import Mixture
+from bigmm.model.statistics import Statistics
 
 _LLOYD_STEPS = 20
+_MOST_SWAP_ROUNDS = 20
 
 
 def kmeans_plus_plus(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
@@ -16,7 +18,19 @@ def kmeans_plus_plus(points: Sample, k: int, rng: np.random.Generator) -> np.nda
 
 
 def kmeans(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
-    return nearest(points.rows, _lloyd(points, _greedy_centres(points, k, rng)))
+    return nearest(points.rows, _lloyd(points, _greedy_centres(points, k, rng)).centres)
+
+
+def kmeans_with_swaps(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
+    """k-means, and then, while it helps, centres moved from where they are crowded to where they are stretched."""
+    best, n_failures = _lloyd(points, _greedy_centres(points, k, rng)), 0
+    for _ in range(_MOST_SWAP_ROUNDS * (k > 4)):
+        trial = _lloyd(points, _swapped(best, n_failures, rng))
+        if trial.second.sum() < 0.999 * best.second.sum():
+            best, n_failures = trial, 0
+        elif (n_failures := n_failures + 1) > k // 32:
+            break
+    return nearest(points.rows, best.centres)
 
 
 def random_centres(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
@@ -60,7 +74,7 @@ def _hard_assigner(centres: np.ndarray) -> Evaluator:
     return Evaluator(Mixture("spherical", np.full(k, 1 / k), centres, np.full(k, 1e-20)))
 
 
-def _lloyd(points: Sample, centres: np.ndarray) -> np.ndarray:
+def _lloyd(points: Sample, centres: np.ndarray) -> Statistics:
     cost = np.inf
     for _ in range(_LLOYD_STEPS):
         statistics = _hard_assigner(centres).statistics(points.rows, points.weights)
@@ -68,6 +82,27 @@ def _lloyd(points: Sample, centres: np.ndarray) -> np.ndarray:
         cost, earlier = statistics.second.sum(), cost
         if cost >= 0.997 * earlier:
             break
+    return statistics
+
+
+def _swapped(clusters: Statistics, n_skipped: int, rng: np.random.Generator) -> np.ndarray:
+    """Merge the cheapest pairs by Ward's measure, to split the clusters with the most spread along one axis."""
+    centres, sizes = clusters.centres.copy(), np.maximum(clusters.counts, 1e-100)
+    norms = (centres**2).sum(1)
+    costs = (norms[:, None] + norms - 2 * centres @ centres.T) / (1 / sizes[:, None] + 1 / sizes)
+    np.fill_diagonal(costs, np.inf)
+    gains = clusters.second.max(1) * 2 / np.pi  # of halving a Gaussian
+    for n_swaps, k in enumerate(np.argsort(-gains)[n_skipped:]):
+        if np.isinf(costs[k]).all():
+            continue
+        costs[k] = costs[:, k] = np.inf
+        i, j = np.unravel_index(costs.argmin(), costs.shape)
+        if costs[i, j] == np.inf or (n_swaps and 1.5 * costs[i, j] > gains[k]):
+            break
+        costs[[i, j]] = costs[:, [i, j]] = np.inf
+        offset = np.sqrt(clusters.second[k] / sizes[k]) * rng.choice([-0.5, 0.5], centres.shape[1])
+        centres[i] = np.average(centres[[i, j]], axis=0, weights=sizes[[i, j]])
+        centres[j], centres[k] = centres[k] + offset, centres[k] - offset
     return centres
 
 

@@ -42,10 +42,10 @@ class Problem:
     def search_level(self, size: Size) -> int:
         return self.ladder.highest_with(rows_to_search(size), least=1)
 
-    def starter(self, size: Size, level: int) -> Starter:
+    def starter(self, size: Size) -> Starter:
         """Only the latest is kept, since each holds a float64 copy of its sample."""
-        if (key := (size.form, level)) not in self._cache:
-            sample = self.samples[level]
+        if (key := (size.form, self.search_level(size))) not in self._cache:
+            sample = self.samples[key[1]]
             rows = np.ascontiguousarray(sample.rows, float)
             widened = Sample(rows, sample.weights / sample.weights.mean(), sample.n_rare)
             self._cache.clear()

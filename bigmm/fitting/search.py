@@ -9,73 +9,104 @@ from bigmm.fitting import moves, repairs
 from bigmm.fitting.climbing import Climb
 from bigmm.fitting.problem import Problem
 from bigmm.fitting.state import Candidate, Search
+from bigmm.model.evaluation import Evaluator
 from bigmm.model.mixture import Mixture
 
 # Effort is counted in multiply-adds, not seconds, so that one seed gives one answer.
-_STEP_OVERHEAD = 1e7
-_ALWAYS_SPENT, _SPENT_PER_PASS = 1.2e9, 2  # before a fruitless search ends
-_MOST_SPENT, _MOST_PER_PASS = 5e11, 5  # before even a fruitful one does
+_STEP_OVERHEAD = 2e7
+_ALWAYS_SPENT, _SPENT_PER_ROW, _MOST_FOR_ROWS = 1.5e9, 2e4, 3e10  # before a fruitless search ends
+_MOST_SPENT, _MOST_PASSES = 5e11, 5  # before even a fruitful one does
 _MOST_FAILURES = 6
 _MOVES_A_ROUND = 2
+_IDLE_SHARE = 0.1  # of an even share of the rows
 MOST_CLIMBS = 4
 
 
 def first_climbs(problem: Problem, size: Size, restart: int) -> tuple[Climb, ...]:
-    starter, k = problem.starter(size, problem.search_level(size)), size.n_components
+    starter, k = problem.starter(size), size.n_components
+    if k == 1:
+        return (Climb(starter.model(np.zeros(len(starter.sample), int), k)),)
     rng, distinct = problem.rng(size, restart), {}
-    n_starts = 1 if k == 1 else len(starter.metrics) if len(starter.metrics) > 2 else MOST_CLIMBS
-    for metric in (starter.metrics * n_starts)[:n_starts]:
-        labels = starter.labels(problem.settings.init, k, metric, rng) if k > 1 else np.zeros(len(starter.sample), int)
+    for metric in (starter.metrics * MOST_CLIMBS)[: 3 if size.form.correlated else MOST_CLIMBS]:
+        labels = starter.labels(problem.settings.init, k, metric, rng)
         _, firsts, inverse = np.unique(labels, return_index=True, return_inverse=True)
         distinct[firsts[inverse].tobytes()] = labels
     return tuple(Climb(starter.model(labels, k)) for labels in distinct.values())
 
 
+def reopened(problem: Problem, candidate: Candidate) -> Candidate | None:
+    """Search again on a larger sample if a component has all but died: more rows may show where it is needed."""
+    climb, level = candidate.leader, candidate.level
+    has_idle = climb.model.weights.min() * climb.model.n_components < _IDLE_SHARE
+    if not (has_idle and level < candidate.searched_level and problem.ladder.strides[level] > 4):
+        return None
+    spent = _allowance(problem.ladder.n_rows, Size.of(climb.model))  # so that one fruitless round ends it
+    search = Search(climb, _merit(problem, climb, level), n_rounds=1, work=spent)
+    return _with_proposals(problem, replace(candidate, searched_level=level), search, climb.model)
+
+
 def is_hopeless(climb: Climb, best: Climb | None) -> bool:
-    """At its present pace, the climb would need hundreds of steps to catch up."""
+    """At its present pace, the climb would need about a hundred steps to catch up."""
     if best is None or climb.to_come is None:
         return False
     return 30 * max(climb.gained(3), climb.to_come) < best.values[-1] - climb.values[-1]
 
 
-def next_round(problem: Problem, candidate: Candidate, search: Search, margin: float) -> Candidate:
-    """Take the best of the settled climbs. Return the candidate with new ones, or with no search and the winner."""
-    size, level = Size.of(candidate.leader.model), candidate.level
-    step_work = problem.ladder.rows(level) * size.work + _STEP_OVERHEAD
+def next_round(problem: Problem, candidate: Candidate, search: Search, tolerance: float) -> Candidate:
+    """Judge the settled climbs. Return the candidate with new ones, or with the winner and no search."""
+    size = Size.of(candidate.leader.model)
+    step_work = problem.ladder.rows(candidate.level) * size.work + _STEP_OVERHEAD
     work = search.work + step_work * sum(climb.n_steps + 1 for climb in candidate.climbs)
-    best = max(candidate.climbs, key=lambda climb: _merit(problem, climb))
-    improved = search.best is None or _merit(problem, best) > _merit(problem, search.best) + margin
-    if search.best and _merit(problem, search.best) >= _merit(problem, best):
-        best = search.best
-    search = Search(best, search.n_rounds + 1, 0 if improved else search.n_failures + 1, work)
-    if size.n_components == 1 or _is_over(search, problem.ladder.n_rows * size.work):
-        return replace(candidate, climbs=(best,), search=None)
-    proposals = _proposals(problem, candidate, search, best.model)
-    pricing = 4 * step_work + 6 * size.n_components * _STEP_OVERHEAD
-    return replace(candidate, climbs=tuple(map(Climb, proposals)), search=replace(search, work=work + pricing))
+    contenders = [climb for climb in candidate.climbs if not is_hopeless(climb, search.best)]
+    search = replace(search, n_rounds=search.n_rounds + 1, n_failures=search.n_failures + 1, work=work)
+    merits = {climb: _merit(problem, climb, candidate.level) for climb in contenders}
+    if best := max(merits, key=merits.__getitem__, default=None):
+        margin = max(tolerance, _luck(problem, best.model, candidate.level))
+        if search.merit is None or merits[best] > search.merit + margin:
+            search = replace(search, best=best, merit=merits[best], n_failures=0)
+    assert search.best
+    if size.n_components == 1 or _is_over(search, problem.ladder.n_rows, size):
+        return replace(candidate, climbs=(search.best,), search=None)
+    return _with_proposals(problem, candidate, search, search.best.model)
 
 
-def _is_over(search: Search, pass_work: float) -> bool:
-    if search.n_failures:
-        return search.n_failures >= _MOST_FAILURES or search.work > _ALWAYS_SPENT + _SPENT_PER_PASS * pass_work
-    return search.n_rounds > 1 and search.work > _MOST_SPENT + _MOST_PER_PASS * pass_work
+def _is_over(search: Search, n_rows: int, size: Size) -> bool:
+    if not search.n_failures:
+        return search.n_rounds > 1 and search.work > _MOST_SPENT + _MOST_PASSES * n_rows * size.work
+    return search.n_failures >= _MOST_FAILURES or search.work > _allowance(n_rows, size)
 
 
-def _merit(problem: Problem, climb: Climb) -> float:
-    collapsed = problem.columns.collapsed(climb.model, problem.settings.reg_covar)
-    return climb.values[-1] - repairs.unearned(climb.model, collapsed)
+def _allowance(n_rows: int, size: Size) -> float:
+    """More data earns a longer search, since the passes to come will take longer anyway."""
+    return _ALWAYS_SPENT + min(_SPENT_PER_ROW * n_rows, _MOST_FOR_ROWS) + n_rows * size.work
 
 
-def _proposals(problem: Problem, candidate: Candidate, search: Search, model: Mixture) -> list[Mixture]:
+def _merit(problem: Problem, climb: Climb, level: int) -> float:
+    """The likelihood on the next larger sample, where there is one: there, fitting noise earns nothing."""
+    model, value = climb.model, climb.values[-1]
+    if level > 1:
+        larger = problem.samples[level - 1]
+        value = Evaluator(model, problem.single).statistics(larger.rows, larger.weights).mean_log_likelihood
+    return value - repairs.unearned(model, problem.columns.collapsed(model, problem.settings.reg_covar))
+
+
+def _luck(problem: Problem, model: Mixture, level: int) -> float:
+    """What moving one component can gain, or save, just by how it fits a sample's noise."""
+    if problem.ladder.strides[level] == 1:
+        return 0.0
+    return model.n_parameters / model.n_components / problem.ladder.rows(level) * (2 if level == 1 else 0.5)
+
+
+def _with_proposals(problem: Problem, candidate: Candidate, search: Search, model: Mixture) -> Candidate:
+    """After a fruitless round, splits take random axes; after two, lower-ranked moves get their turn."""
     size = Size.of(model)
-    starter, k = problem.starter(size, candidate.level), size.n_components
+    starter, k = problem.starter(size), size.n_components
     rng = problem.rng(size, candidate.restart, candidate.level, search.n_rounds)
-    skipped = search.n_failures // 2 * _MOVES_A_ROUND
-    ranked = (
-        moves.ranked_moves(model, starter, rng, search.n_failures % 2 == 1, skipped + _MOVES_A_ROUND) if k > 2 else []
-    )
+    depth, vary = (search.n_failures // 2 + 1) * _MOVES_A_ROUND, search.n_failures % 2 == 1
+    ranked = moves.ranked_moves(model, starter, rng, vary, depth) if k > 2 else []
     proposals = [moves.moved(model, move, starter) for move in ranked[-_MOVES_A_ROUND:]]
     while len(proposals) < _MOVES_A_ROUND + (k <= 4):  # with few components, few moves exist and starts are cheap
         metric = starter.metrics[rng.integers(len(starter.metrics))]
         proposals.append(starter.model(starter.labels("k-means++", k, metric, rng), k))
-    return proposals
+    pricing = 20 * len(starter.sample) * size.work + 5 * k * _STEP_OVERHEAD
+    return replace(candidate, climbs=tuple(map(Climb, proposals)), search=replace(search, work=search.work + pricing))

@@ -14,7 +14,7 @@ from bigmm.model.forms import Form
 from bigmm.model.mixture import Mixture
 
 _PARTITIONS = {
-    "auto": partitions.kmeans,
+    "auto": partitions.kmeans_with_swaps,
     "kmeans": partitions.kmeans,
     "k-means++": partitions.kmeans_plus_plus,
     "random": partitions.random_labels,

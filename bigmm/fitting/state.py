@@ -9,9 +9,10 @@ from bigmm.fitting.columns import Columns
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """How far the search for a better optimum has come on the present level."""
+    """How far the search for a better optimum has come."""
 
     best: Climb | None = None
+    merit: float | None = None  # of the best
     n_rounds: int = 0
     n_failures: int = 0  # rounds since the last improvement
     work: float = 0.0
@@ -25,6 +26,7 @@ class Candidate:
     level: int
     climbs: tuple[Climb, ...]  # several only during a search
     search: Search | None = None
+    searched_level: int = 0  # where its last search began; 0 for a user's start, which is never searched
     forecast: float | None = None  # of its criterion, from the level that it has just left
     dropped: bool = False
     reseeded: tuple[int, ...] = ()

@@ -4,6 +4,7 @@ A covariance S has a *root* L and a *factor* U, with S = L L' and inv(S) = U U'.
 parameters can *expand* them to one matrix or vector a component, and *pool* those back.
 """
 
+import functools
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
@@ -283,6 +284,7 @@ def form_named(name: str) -> Form:
     return FORMS[name]
 
 
+@functools.lru_cache(maxsize=8)
 def _lower_triangle(d: int, diagonal: float) -> np.ndarray:
     mask = np.tri(d)
     mask.flat[:: d + 1] = diagonal
@@ -290,4 +292,4 @@ def _lower_triangle(d: int, diagonal: float) -> np.ndarray:
 
 
 def _symmetric(lower: np.ndarray) -> np.ndarray:
-    return np.where(np.tri(lower.shape[-1], dtype=bool), lower, lower.mT)
+    return np.where(_lower_triangle(lower.shape[-1], 1.0), lower, lower.mT)
