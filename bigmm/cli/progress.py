@@ -1,10 +1,12 @@
 """Progress on standard error: a bar on a terminal, and otherwise lines that suit a job's log."""
 
+import shutil
 import sys
 import time
-from typing import Any
 
 import click
+
+_ERASE_LINE = "\r\x1b[K"
 
 
 class Display:
@@ -61,29 +63,24 @@ class _Lines(_Metered):
 
 
 class _Bar(_Metered):
+    """One line, redrawn up to ten times a second and erased at the end."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._bar: Any = None
+        self._due = 0.0
 
     def note(self, message: str) -> None:
-        if self._bar is not None:
-            self._bar.clear()
+        self.close()
         super().note(message)
 
     def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
+        click.echo(_ERASE_LINE, err=True, nl=False)
 
     def _show(self, stage: str, share: float, details: str) -> None:
-        if self._bar is None:
-            from tqdm import tqdm
-
-            layout = "{desc} {percentage:3.0f}%|{bar:20}|{postfix}"
-            self._bar = tqdm(desc=stage, total=1, bar_format=layout, leave=False, miniters=0, dynamic_ncols=True)
-        self._bar.set_description_str(stage, refresh=False)
-        self._bar.set_postfix_str(details, refresh=False)
-        self._bar.n = share
-        self._bar.update(0)
+        if self._updated >= self._due:
+            line = f"{stage} [{'#' * round(15 * share):<15}] {details}"
+            click.echo(_ERASE_LINE + line[: shutil.get_terminal_size().columns - 1], err=True, nl=False)
+            self._due = self._updated + 0.1
 
 
 def choose_display(quiet: bool, verbose: bool) -> Display:

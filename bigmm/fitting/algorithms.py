@@ -56,7 +56,7 @@ class Algorithm(ABC):
         return starter.model(starter.labels(self.settings.init, k, starter.metrics[0], rng), k)
 
     def _logged(self, candidate: Candidate) -> Candidate:
-        entry = self.problem.ladder.rows(candidate.level), candidate.leader.values[-1]
+        entry = self.problem.ladder.rows(candidate.level), candidate.leader.value
         return replace(candidate, history=(*candidate.history, entry))
 
 
@@ -72,9 +72,11 @@ class PlainEM(Algorithm):
 
     def has_converged(self, climb: Climb) -> bool:
         if self.settings.tol is None:
-            return climb.has_converged(max(self.problem.tolerance, 1e-7))
+            return climb.to_come is not None and max(climb.to_come, abs(climb.gained(1))) < max(
+                self.problem.tolerance, 1e-7
+            )
         # scikit-learn's rule, which sees each likelihood one M-step late.
-        return len(climb.values) > 2 and abs(climb.values[-2] - climb.values[-3]) < self.settings.tol
+        return len(climb.heights) > 2 and abs(climb.heights[-2] - climb.heights[-3]) < self.settings.tol
 
 
 class Auto(Algorithm):

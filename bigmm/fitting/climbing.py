@@ -10,7 +10,7 @@ from bigmm.model.mixture import Mixture
 from bigmm.model.statistics import Statistics
 
 _RADIUS = 0.5  # the longest accelerated step, by `geometry.length`
-_WINDOW = 6  # recent values that are remembered
+_WINDOW = 6  # recent heights that are remembered
 _MOST_PAIRS, _LEAST_PAIRS, _PAIRS_BYTES = 30, 4, 2**25
 
 
@@ -53,7 +53,7 @@ class Climb:
     point: Point | None = None  # the last model accepted
     trial_is_plain: bool = True
     n_steps: int = 0
-    values: tuple[float, ...] = ()  # of the last few models accepted
+    heights: tuple[float, ...] = ()  # what is climbed, at the last few models accepted
     to_come: float | None = None  # the gain in mean log-likelihood that is thought to remain
     curvature: Curvature | None = None
 
@@ -61,13 +61,18 @@ class Climb:
     def model(self) -> Mixture:
         return self.point.model if self.point else self.trial
 
+    @property
+    def value(self) -> float:
+        return self.point.value if self.point else -np.inf
+
     def gained(self, n_steps: int) -> float:
-        return self.values[-1] - self.values[-1 - n_steps] if len(self.values) > n_steps else np.inf
+        return self.heights[-1] - self.heights[-1 - n_steps] if len(self.heights) > n_steps else np.inf
 
     def has_converged(self, tolerance: float) -> bool:
         """Little is to come and the last step bears that out, or rounding has stopped all progress."""
         promising = self.to_come is None or self.to_come >= tolerance or self.gained(1) >= 5 * tolerance
-        return tolerance > 0 and (not promising or self.gained(_WINDOW - 1) < tolerance / 10)
+        stalled = len(self.heights) == _WINDOW and self.heights[-1] - self.heights[0] < tolerance / 10
+        return tolerance > 0 and (stalled or not promising)
 
     def on_other_rows(self) -> "Climb":
         """Values do not carry over to another sample, but curvature does."""
@@ -81,7 +86,7 @@ def pair_count(model_bytes: int) -> int:
 def plain_step(climb: Climb, statistics: Statistics, rule: MaximumLikelihood) -> Climb:
     """Accept the trial. Gains shrink about geometrically, which tells how much is to come."""
     point = Point(climb.trial, statistics, rule(climb.trial, statistics))
-    values, to_come = (*climb.values, point.value)[-_WINDOW:], None
+    values, to_come = (*climb.heights, point.value)[-_WINDOW:], None
     if len(values) > 2:
         earlier, last = abs(values[-2] - values[-3]), abs(values[-1] - values[-2])
         to_come = last * last / (earlier - last) if earlier > last else None if last else 0.0
@@ -94,12 +99,15 @@ def accelerated_step(climb: Climb, statistics: Statistics, rule: MaximumLikeliho
     update, n_steps = rule(model, statistics), climb.n_steps + bool(last)
     slope = Slope(geometry.position(model), geometry.gradient(model, update))
     point = Point(model, statistics, update, slope)
+    height = point.value
     if last and last.slope:
         curvature = _learn(curvature, last.slope, slope)
-        if not (climb.trial_is_plain or point.value >= last.value - max(point.noise, last.noise)):
+        gain = point.value - last.value - rule.ridge_cost(last.model, model)
+        if not (climb.trial_is_plain or gain >= -max(point.noise, last.noise)):
             return replace(climb, trial=last.update, trial_is_plain=True, n_steps=n_steps, curvature=curvature)
+        height = climb.heights[-1] + gain
     trial, to_come = _next_trial(model, update, slope, curvature, rule)
-    return Climb(trial, point, trial is update, n_steps, (*climb.values, point.value)[-_WINDOW:], to_come, curvature)
+    return Climb(trial, point, trial is update, n_steps, (*climb.heights, height)[-_WINDOW:], to_come, curvature)
 
 
 def _next_trial(

@@ -45,11 +45,14 @@ class Columns:
         relative = np.where(self._redundant(form), _REDUNDANT, _THINNEST)
         return np.maximum(self.steps**2 / 4, relative * self.scales**2)
 
-    def collapsed(self, model: Mixture, ridge: float | None) -> np.ndarray:
-        """Which components rest on the floor, or the ridge, in a direction in which the data is far wider."""
+    def thin(self, model: Mixture, ridge: float | None) -> np.ndarray:
+        """For each component and useful column, whether it rests on the floor or ridge where the data is far wider."""
         limit = np.minimum(30 * np.maximum(self.floor(model.form), ridge or 0), 1e-4 * self.scales**2)
-        thin = (model.widths**2 < limit)[:, ~self._redundant(model.form)]
-        return thin.all(1) & thin.any(1) if model.covariance_type == "spherical" else thin.any(1)
+        return (model.widths**2 < limit)[:, ~self._redundant(model.form)]
+
+    def collapsed(self, model: Mixture, ridge: float | None) -> np.ndarray:
+        thin = self.thin(model, ridge)
+        return thin.sum(1) >= (max(thin.shape[1], 1) if model.covariance_type == "spherical" else 1)
 
     def _redundant(self, form: Form) -> np.ndarray:
         redundant = np.zeros(len(self.scales), bool)

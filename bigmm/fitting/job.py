@@ -189,7 +189,7 @@ class _Job:
 
     def _report(self, state: FitState) -> None:
         level = max(candidate.level for candidate in state.candidates)
-        values = [c.leader.values[-1] for c in state.candidates if c.level == level and c.leader.values]
+        values = [c.leader.value for c in state.candidates if c.level == level and c.leader.point]
         n_rows, best = self.ladder.rows(level), max(values, default=None)
         if level == 0 and (state.partial or values):
             stage = f"pass {state.n_passes + bool(state.partial)}"

@@ -4,8 +4,9 @@ Both are priced on EM's lower bound, holding the other components' responsibilit
 move whose split gains more than its merge loses is all but certain to raise the likelihood.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from bigmm.model.mixture import Mixture
 _LEAST_SHARE = 0.02  # a row with less of a component's responsibility is no member of it
 _SPLIT_STEPS = 4
 _CUT_LOSS = 0.007  # what a true Gaussian, cut in two, still loses a row after those steps
+_FAR_OUT = 25  # times the mean squared distance
 _NEIGHBOURS = 2
 
 
@@ -49,8 +51,8 @@ def ranked_moves(model: Mixture, starter: Starter, rng: np.random.Generator, var
     """The most promising moves. Splits follow each component's longest axis, or with `vary` a random one."""
     members = _members(model, starter.sample.rows)
     typical = np.average(model.expanded, axis=0, weights=model.weights)
-    attempts = (_split(model, k, members[k], typical, starter, rng, vary) for k in range(model.n_components))
-    splits = sorted(filter(None, attempts), key=lambda split: -split.gain)
+    attempts = (_splits(model, k, own, typical, starter, rng, vary) for k, own in enumerate(members))
+    splits = sorted(chain.from_iterable(attempts), key=lambda split: -split.gain)
     merges = sorted(_merges(model, members, typical, starter.sample.weights), key=lambda merge: merge.loss)
     singles = [
         Move(split.gain - merge.loss, ((merge, split),))
@@ -74,19 +76,15 @@ def moved(model: Mixture, move: Move, starter: Starter) -> Mixture:
 
 
 def _every_sure_swap(merges: Sequence[_Merge], splits: Sequence[_Split]) -> Move:
+    """Pair the best splits with the cheapest merges, while each pair gains and no component is used twice."""
     swaps, used = [], set[int]()
     for split in splits:
-        merge = next(
-            (
-                m
-                for m in merges
-                if m.loss < split.gain and used.isdisjoint((m.i, m.j, split.k)) and split.k not in (m.i, m.j)
-            ),
-            None,
-        )
-        if merge:
-            swaps.append((merge, split))
-            used |= {merge.i, merge.j, split.k}
+        for merge in merges:
+            if merge.loss >= split.gain or split.k in used:
+                break
+            if len(involved := {merge.i, merge.j, split.k} - used) == 3:
+                swaps.append((merge, split))
+                used |= involved
     return Move(sum(split.gain - merge.loss for merge, split in swaps), tuple(swaps))
 
 
@@ -106,7 +104,7 @@ def _whitened(model: Mixture, rows: np.ndarray, covariance: np.ndarray) -> np.nd
     return rows @ factor if model.form.correlated else rows * factor
 
 
-def _split(
+def _splits(
     model: Mixture,
     k: int,
     members: _Members,
@@ -114,34 +112,42 @@ def _split(
     starter: Starter,
     rng: np.random.Generator,
     vary: bool,
-) -> _Split | None:
-    """Fit two components to one's members, and see how much better they do than the best single one."""
+) -> Iterator[_Split]:
+    """Cut a component's members through the middle and, if some lie far out, between those and the rest."""
     if len(members.indices) < 2:
-        return None
-    form, rule = model.form, starter.rule
-    rows, weights = (
-        starter.sample.rows.take(members.indices, axis=0),
-        starter.sample.weights[members.indices] * members.shares,
-    )
-    metric = model.expanded[k] if vary and rng.random() < 0.5 else typical
-    labels = _bisect(_whitened(model, rows - model.means[k], metric), weights, rng, n_powers=0 if vary else 4)
-    if labels.all() or not labels.any():
-        return None
-    halves = regularised(form, rule, *group_moments(form, rows, weights, labels, 2))
+        return
+    rows = starter.sample.rows.take(members.indices, axis=0)
+    weights = starter.sample.weights[members.indices] * members.shares
+    points = _whitened(model, rows - model.means[k], model.expanded[k] if vary and rng.random() < 0.5 else typical)
+    distances = np.einsum("ij,ij->i", points, points)
+    cuts = [_bisect(points, weights, distances, rng, n_powers=0 if vary else 4)]
+    if distances.max() > _FAR_OUT * np.average(distances, weights=weights):
+        cuts.append(points @ points[distances.argmax()] > distances.max() / 2)
+    for cut in cuts:
+        if cut.any() and not cut.all():
+            gain, halves = _fit_halves(rows, weights, cut.astype(int), starter)
+            yield _Split(gain / starter.sample.weights.sum(), k, halves)
+
+
+def _fit_halves(rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, starter: Starter) -> tuple[float, Mixture]:
+    """Two components, and how much better they do than the best single one."""
+    form, rule = starter.form, starter.rule
     whole = regularised(form, rule, *group_moments(form, rows, weights, 0 * labels, 1))
+    halves = regularised(form, rule, *group_moments(form, rows, weights, labels, 2))
     for _ in range(_SPLIT_STEPS):
         statistics = Evaluator(halves).statistics(rows, weights)
-        halves = rule(halves, statistics)
-    if starter.columns.collapsed(halves, rule.ridge).any():  # price it as it began, before it could shrink
-        halves = regularised(form, rule, *group_moments(form, rows, weights, labels, 2))
-        statistics = Evaluator(halves).statistics(rows, weights)
+        if starter.columns.collapsed(update := rule(halves, statistics), rule.ridge).any():
+            break
+        halves = update
     gain = statistics.log_likelihood - Evaluator(whole).statistics(rows, weights).log_likelihood
-    return _Split((gain + _CUT_LOSS * weights.sum()) / starter.sample.weights.sum(), k, halves)
+    return gain + _CUT_LOSS * weights.sum(), halves
 
 
-def _bisect(points: np.ndarray, weights: np.ndarray, rng: np.random.Generator, n_powers: int) -> np.ndarray:
+def _bisect(
+    points: np.ndarray, weights: np.ndarray, distances: np.ndarray, rng: np.random.Generator, n_powers: int
+) -> np.ndarray:
     """Cut along the direction of an outlying point, turned towards the longest axis by power iterations."""
-    odds = (weights * np.einsum("ij,ij->i", points, points)).cumsum()
+    odds = (weights * distances).cumsum()
     outlier = points[min(odds.searchsorted(rng.random() * odds[-1]), len(points) - 1)]
     axis = outlier
     for _ in range(n_powers):
@@ -153,7 +159,7 @@ def _bisect(points: np.ndarray, weights: np.ndarray, rng: np.random.Generator, n
         totals = np.bincount(labels, weights, 2)
         if totals.all():
             labels = along > (np.bincount(labels, weights * along, 2) / totals).mean()
-    return labels.astype(int)
+    return labels
 
 
 def _merges(model: Mixture, members: list[_Members], typical: np.ndarray, row_weights: np.ndarray) -> list[_Merge]:

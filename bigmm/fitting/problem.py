@@ -7,12 +7,14 @@ import numpy as np
 from bigmm.engine.passes import Size
 from bigmm.engine.samples import Sample
 from bigmm.errors import InputError
+from bigmm.fitting import repairs
 from bigmm.fitting.columns import Columns
 from bigmm.fitting.ladder import Ladder, rows_to_search
 from bigmm.fitting.settings import Settings
 from bigmm.fitting.starts import Starter
 from bigmm.fitting.updates import MaximumLikelihood
 from bigmm.model.forms import FORMS, Form
+from bigmm.model.mixture import Mixture
 
 
 def model_sizes(settings: Settings, n_features: int) -> list[Size]:
@@ -38,6 +40,9 @@ class Problem:
 
     def rule(self, form: Form) -> MaximumLikelihood:
         return MaximumLikelihood(self.columns.floor(form), self.settings.reg_covar, self.settings.min_weight)
+
+    def unearned(self, model: Mixture, level: int) -> float:
+        return repairs.unearned(model, self.columns, self.settings.reg_covar, self.ladder.rows(level))
 
     def search_level(self, size: Size) -> int:
         return self.ladder.highest_with(rows_to_search(size), least=1)

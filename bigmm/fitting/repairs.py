@@ -35,8 +35,15 @@ def reinflated(model: Mixture, collapsed: np.ndarray) -> Mixture:
     return Mixture.pooling(model.form, model.weights, model.means, expanded)
 
 
-def unearned(model: Mixture, collapsed: np.ndarray) -> float:
-    """The part of the mean log-likelihood that collapsed components owe to being thinner than the rest."""
-    if not collapsed.any():
+def unearned(model: Mixture, columns: Columns, ridge: float | None, n_rows: float) -> float:
+    """The part of the mean log-likelihood that spurious components owe to being thinner than the rest.
+
+    Those are components that have collapsed, or have barely the rows for a covariance. A heavy one
+    that sits on a single point is no accident, and keeps its credit.
+    """
+    point_masses = columns.thin(model, ridge).all(1) & (model.weights > 0.05) & (model.weights * n_rows > 20)
+    scant = (model.weights * n_rows < 2 * (model.n_features + 1)) & (model.covariance_type == "full")
+    spurious = (columns.collapsed(model, ridge) | scant) & ~point_masses
+    if not spurious.any():
         return 0.0
-    return float(model.weights @ np.log(reinflated(model, collapsed).widths / model.widths).sum(1))
+    return float(model.weights @ np.log(reinflated(model, spurious).widths / model.widths).sum(1))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bigmm.engine.passes import Size
-from bigmm.fitting import moves, repairs
+from bigmm.fitting import moves
 from bigmm.fitting.climbing import Climb
 from bigmm.fitting.problem import Problem
 from bigmm.fitting.state import Candidate, Search
@@ -49,7 +49,7 @@ def is_hopeless(climb: Climb, best: Climb | None) -> bool:
     """At its present pace, the climb would need about a hundred steps to catch up."""
     if best is None or climb.to_come is None:
         return False
-    return 30 * max(climb.gained(3), climb.to_come) < best.values[-1] - climb.values[-1]
+    return 30 * max(climb.gained(3), climb.to_come) < best.value - climb.value
 
 
 def next_round(problem: Problem, candidate: Candidate, search: Search, tolerance: float) -> Candidate:
@@ -83,11 +83,11 @@ def _allowance(n_rows: int, size: Size) -> float:
 
 def _merit(problem: Problem, climb: Climb, level: int) -> float:
     """The likelihood on the next larger sample, where there is one: there, fitting noise earns nothing."""
-    model, value = climb.model, climb.values[-1]
+    model, value = climb.model, climb.value
     if level > 1:
         larger = problem.samples[level - 1]
         value = Evaluator(model, problem.single).statistics(larger.rows, larger.weights).mean_log_likelihood
-    return value - repairs.unearned(model, problem.columns.collapsed(model, problem.settings.reg_covar))
+    return value - problem.unearned(model, level)
 
 
 def _luck(problem: Problem, model: Mixture, level: int) -> float:

@@ -7,7 +7,6 @@ from itertools import groupby
 import numpy as np
 
 from bigmm.engine.passes import Size
-from bigmm.fitting import repairs
 from bigmm.fitting.algorithms import Algorithm
 from bigmm.fitting.problem import Problem
 from bigmm.fitting.results import Fitted, Result
@@ -41,12 +40,11 @@ def _standing(candidate: Candidate) -> tuple[bool, float]:
 
 
 def _demerit(fitted: Fitted, problem: Problem) -> tuple[bool, float]:
-    """The criterion, without what collapsed components gain by being spikes."""
+    """The criterion, without what spurious components gain by being thin."""
     value = fitted.criterion(problem.settings.criterion, problem.total_weight)
     if value is None:
         return True, -fitted.history[-1][1] if fitted.history else np.inf
-    collapsed = np.isin(range(fitted.mixture.n_components), fitted.collapsed)
-    return False, value + 2 * problem.total_weight * repairs.unearned(fitted.mixture, collapsed)
+    return False, value + 2 * problem.total_weight * problem.unearned(fitted.mixture, level=0)
 
 
 def _fitted(candidate: Candidate, algorithm: Algorithm) -> Fitted:

@@ -33,6 +33,13 @@ class MaximumLikelihood:
         rounding = form.diagonals(about_centres) * max(10 * statistics.epsilon, 1e-13)
         return self.constrained(form, counts, statistics.centres + shifts, covariances, rounding)
 
+    def ridge_cost(self, before: Mixture, after: Mixture) -> float:
+        """With a ridge, EM climbs the likelihood less ridge / 2 times the precisions' trace. Give that term's rise."""
+        if not self.ridge:
+            return 0.0
+        rise = np.broadcast_to(after.form.diagonals(after.precisions - before.precisions), after.means.shape)
+        return self.ridge / 2 * float((before.weights + after.weights) / 2 @ rise.sum(1))
+
     def constrained(
         self,
         form: Form,

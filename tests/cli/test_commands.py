@@ -160,7 +160,8 @@ def test_a_log_gets_timestamped_lines_and_a_terminal_a_bar(fields):
     assert run(*command, "--quiet").stderr == ""
     reader, terminal = pty.openpty()
     subprocess.run([*BIGMM, *command], stderr=terminal, stdout=subprocess.DEVNULL, check=True)
-    assert b"%|" in os.read(reader, 10_000)
+    os.close(terminal)
+    assert b"reading [" in os.read(reader, 10_000)
 
 
 def test_help_imports_nothing_heavy():

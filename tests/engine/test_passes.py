@@ -32,7 +32,7 @@ def test_a_pass_serves_several_models_and_goes_on_from_any_segment(rng):
             np.testing.assert_array_equal(ours.second, theirs.second)
 
 
-@pytest.mark.parametrize(("memory", "n_reads"), [("1GB", 2), ("22MB", 6)])
+@pytest.mark.parametrize(("memory", "n_reads"), [("1GB", 2), ("32MB", 6)])
 def test_blocks_are_kept_between_passes_only_if_they_fit(memory, n_reads):
     X, model = clusters(1_000_000, k=2)
     reads = []
@@ -42,7 +42,7 @@ def test_blocks_are_kept_between_passes_only_if_they_fit(memory, n_reads):
         return block
 
     lazy = da.from_array(X, chunks=(10_000, 3)).map_blocks(count, meta=X[:0])
-    fitted = bigmm.GaussianMixture(**start_from(model), algorithm="em", max_iter=4, memory=memory).fit(lazy)
+    fitted = bigmm.GaussianMixture(**start_from(model), algorithm="em", max_iter=4, tol=0, memory=memory).fit(lazy)
     assert fitted.n_passes_ == 6
     assert reads.count((99, 0)) == n_reads
 

@@ -121,7 +121,7 @@ def test_no_iterations_return_the_start(algorithm):
 @pytest.mark.parametrize("n_rows", [3000, 300_000])
 def test_a_component_without_rows_is_reseeded_and_listed(form, n_rows):
     X, (weights, means, covariances, _) = clusters(n_rows, form=form, spread=10)
-    lost = means + [[0], [1e4], [0]]
+    lost = means + np.array([[0], [1e4], [0]])
     fitted = bigmm.GaussianMixture(**start_from((weights, lost, covariances, form))).fit(X)
     assert fitted.reseeded_ == [1]
     assert any("Component 1" in warning for warning in fitted.warnings_)

@@ -14,7 +14,7 @@ READ = {
     ".npy": np.load,
     ".zarr": lambda path: zarr.open(path, mode="r")[:],
     ".parquet": pd.read_parquet,
-    ".csv": lambda path: pd.read_csv(path, float_precision="round_trip"),
+    ".csv": lambda path: np.loadtxt(path, delimiter=",", skiprows=1),
 }
 WRITE_AS_A_USER = {
     ".npy": lambda path: np.save(path, X),
