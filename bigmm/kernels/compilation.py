@@ -62,6 +62,10 @@ class _KernelCache(caching.FunctionCache):
         super().__init__(function)
         self._cache_file = _FilePerSignature(Path(self.cache_path), function.__name__)
 
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba would first import its whole compiler, for half a second. Loading needs none of it.
+        return self._load_overload(sig, target_context)
+
 
 class _FilePerSignature:
     """Replaces Numba's index file, which processes overwrite at once and which ignores edits to helpers."""
