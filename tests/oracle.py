@@ -35,6 +35,10 @@ def estimate(X, shares, form):
     X, counts = np.asarray(X, float), shares.sum(0)
     weights, means = counts / counts.sum(), shares.T @ X / counts[:, None]
     full = np.stack([(r * (X - mean).T) @ (X - mean) / r.sum() for r, mean in zip(shares.T, means, strict=True)])
+    return in_form(weights, means, full, form)
+
+
+def in_form(weights, means, full, form):
     variances = np.einsum("kii->ki", full)
     by_form = {"full": full, "tied": np.tensordot(weights, full, 1), "diag": variances, "spherical": variances.mean(1)}
     return weights, means, by_form[form], form
@@ -44,6 +48,27 @@ def em(X, model, n_steps=1, row_weights=1.0):
     for _ in range(n_steps):
         model = estimate(X, responsibilities(X, *model) * np.reshape(row_weights, (-1, 1)), model[3])
     return model
+
+
+def em_with_gaps(X, model, row_weights):
+    """One step for data missing at random. Also each row's log density and responsibilities, before the step."""
+    (weights, means, covariances, form), (k, d) = model, model[1].shape
+    joint, completed, hidden = np.empty((len(X), k)), np.empty((len(X), k, d)), np.zeros((len(X), k, d, d))
+    for j, matrix in enumerate(matrices(covariances, form, k, d)):
+        for i, x in enumerate(np.asarray(X, float)):
+            seen, gaps = ~np.isnan(x), np.isnan(x)
+            marginal, across = matrix[np.ix_(seen, seen)], matrix[np.ix_(gaps, seen)]
+            joint[i, j] = log_joint([x[seen]], weights[[j]], means[[j]][:, seen], marginal, "tied").item()
+            completed[i, j] = x
+            completed[i, j, gaps] = means[j, gaps] + across @ np.linalg.solve(marginal, (x - means[j])[seen])
+            hidden[i, j][np.ix_(gaps, gaps)] = matrix[np.ix_(gaps, gaps)] - across @ np.linalg.solve(marginal, across.T)
+    densities = logsumexp(joint, axis=1)
+    shares = np.exp(joint - densities[:, None])
+    counts = row_weights @ shares
+    portions = row_weights[:, None] * shares / counts
+    means = np.einsum("ik,ikd->kd", portions, completed)
+    full = np.einsum("ik,ikde->kde", portions, hidden + np.einsum("ikd,ike->ikde", *[completed - means] * 2))
+    return in_form(counts / counts.sum(), means, full, form), densities, shares
 
 
 def random_model(rng, k, d, form, spread=1.5):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigmm.model.forms import Form
+from bigmm.model.gaps import has_gaps
 from bigmm.model.mixture import Mixture
 
 _THINNEST = 1e-11  # the least variance, as a share of the column's squared scale
@@ -25,6 +26,8 @@ class Columns:
 
     @classmethod
     def of(cls, rows: np.ndarray, find_dependent: bool) -> "Columns":
+        if has_gaps(rows):  # a sample may have missed the few values of a column
+            rows = np.where(np.isnan(rows).all(0), 0, rows)
         values, counts = _distinct_values(rows)
         quantiles = _quantiles(values, counts, np.linspace(0, 1, 17))
         centres, constant = quantiles[:, 8], counts == 1
@@ -87,6 +90,7 @@ def _grid_steps(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def _dependent(scaled: np.ndarray) -> np.ndarray:
+    scaled = scaled[~np.isnan(scaled).any(1)] if has_gaps(scaled) else scaled
     n_rows, d = scaled.shape
     if not 1 < d < n_rows - 1:
         return np.zeros(d, bool)

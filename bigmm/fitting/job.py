@@ -7,11 +7,12 @@ from functools import partial
 
 import numpy as np
 
+from bigmm.engine.extremes import Extremes
 from bigmm.engine.passes import Passes
 from bigmm.engine.resources import Resources
 from bigmm.engine.samples import Sample
 from bigmm.engine.session import Session, open_session
-from bigmm.engine.survey import Survey, extreme_rows, survey
+from bigmm.engine.survey import Survey, survey
 from bigmm.errors import BigmmError, InputError
 from bigmm.fitting import records
 from bigmm.fitting.algorithms import Algorithm, algorithm_for
@@ -139,7 +140,7 @@ class _Job:
             found = self._survey(session, state)
             self.inputs = replace(self.inputs, digest=found.digest)
             if state is None:
-                state = FitState(self._profile(found.sample), found.total_weight, n_passes=1)
+                state = FitState(self._profile(found.sample), found.total_weight, found.gaps, n_passes=1)
             elif stored and not stored.result.finished:
                 state = replace(state, n_passes=state.n_passes + 1)
             if needs_samples:
@@ -167,7 +168,7 @@ class _Job:
         n_rows = max(min(_PROFILED_VALUES // d, 2**15), 4 * d if find_dependent else 64)
         rows = sample.at_most(n_rows, self.settings.seed).rows
         if len(rows) < len(sample):  # so that a column which is rarely set is not taken for a constant
-            rows = np.concatenate([rows, extreme_rows(sample.rows)])
+            rows = np.concatenate([rows, Extremes.of(sample.rows).rows])
         return Columns.of(rows, find_dependent)
 
     def _passes(self, session: Session, dataset: Dataset, local: bool = False) -> Passes:

@@ -9,6 +9,7 @@ from bigmm.engine.passes import Size
 from bigmm.engine.samples import Sample
 from bigmm.fitting.columns import Columns
 from bigmm.model.evaluation import Evaluator
+from bigmm.model.gaps import filled
 from bigmm.model.mixture import Mixture, count_parameters
 from bigmm.sources.dataset import Dataset
 
@@ -64,12 +65,13 @@ class Ladder:
 
 def _most_outlying(sample: Sample, columns: Columns, single: bool, count: int, seed: int) -> np.ndarray:
     """The rows furthest from any of a few rows chosen at random."""
-    means = sample.rows[np.random.default_rng(seed).integers(len(sample), size=_LANDMARKS)].astype(float)
+    landmarks = sample.rows[np.random.default_rng(seed).integers(len(sample), size=_LANDMARKS)]
+    means = filled(landmarks.astype(float), columns.centres)
     variances = np.broadcast_to((columns.scales / 4) ** 2, means.shape)
     evaluator = Evaluator(Mixture("diag", np.full(_LANDMARKS, 1 / _LANDMARKS), means, variances), single)
     indices, densities = np.empty(0, int), np.empty(0)
     for start in range(0, len(sample), 2**18):
-        piece = evaluator.scores(sample.rows[start : start + 2**18]).log_densities
+        piece = evaluator.scores(filled(sample.rows[start : start + 2**18], columns.centres)).log_densities
         indices, densities = np.append(indices, start + np.arange(len(piece))), np.append(densities, piece)
         lowest = np.argpartition(densities, min(count, len(densities) - 1))[:count]
         indices, densities = indices[lowest], densities[lowest]

@@ -13,6 +13,7 @@ import numpy as np
 
 from bigmm.fitting.starts import Starter, group_moments, regularised
 from bigmm.model.evaluation import Evaluator
+from bigmm.model.gaps import filled, has_gaps
 from bigmm.model.mixture import Mixture
 
 _LEAST_SHARE = 0.02  # a row with less of a component's responsibility is no member of it
@@ -118,7 +119,9 @@ def _splits(
         return
     rows = starter.sample.rows.take(members.indices, axis=0)
     weights = starter.sample.weights[members.indices] * members.shares
-    points = _whitened(model, rows - model.means[k], model.expanded[k] if vary and rng.random() < 0.5 else typical)
+    points = _whitened(
+        model, filled(rows - model.means[k], 0), model.expanded[k] if vary and rng.random() < 0.5 else typical
+    )
     distances = np.einsum("ij,ij->i", points, points)
     cuts = [_bisect(points, weights, distances, rng, n_powers=0 if vary else 4)]
     if distances.max() > _FAR_OUT * np.average(distances, weights=weights):
@@ -135,6 +138,8 @@ def _fit_halves(rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, start
     whole = regularised(form, rule, *group_moments(form, rows, weights, 0 * labels, 1))
     halves = regularised(form, rule, *group_moments(form, rows, weights, labels, 2))
     for _ in range(_SPLIT_STEPS):
+        if has_gaps(rows):  # then even one component takes steps to fit
+            whole = rule(whole, Evaluator(whole).statistics(rows, weights))
         statistics = Evaluator(halves).statistics(rows, weights)
         if starter.columns.collapsed(update := rule(halves, statistics), rule.ridge).any():
             break

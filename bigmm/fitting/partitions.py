@@ -1,4 +1,4 @@
-"""Ways to cut weighted points into k groups by Euclidean distance. Each returns a label for every point."""
+"""Ways to cut weighted, centred points into k groups by Euclidean distance. Each returns every point's label."""
 
 import math
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from bigmm.engine.samples import Sample
 from bigmm.model.evaluation import Evaluator
+from bigmm.model.gaps import filled
 from bigmm.model.mixture import Mixture
 from bigmm.model.statistics import Statistics
 
@@ -35,7 +36,7 @@ def kmeans_with_swaps(points: Sample, k: int, rng: np.random.Generator) -> np.nd
 
 def random_centres(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
     chosen = rng.choice(len(points), k, replace=False, p=points.weights / points.weights.sum())
-    return nearest(points.rows, points.rows[chosen])
+    return nearest(points.rows, filled(points.rows[chosen], 0))
 
 
 def random_labels(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
@@ -46,7 +47,10 @@ def hierarchical(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray
     """Ward's agglomeration of some hundreds of small k-means clusters, which keeps it linear in the points."""
     _, labels = np.unique(kmeans(points, min(len(points), max(4 * k, 256)), rng), return_inverse=True)
     sizes = np.bincount(labels, points.weights)
-    centres = np.stack([np.bincount(labels, points.weights * column) for column in points.rows.T], 1) / sizes[:, None]
+    centres = (
+        np.stack([np.bincount(labels, points.weights * column) for column in filled(points.rows, 0).T], 1)
+        / sizes[:, None]
+    )
     groups = np.arange(len(sizes))
 
     def costs_from(i: int) -> np.ndarray:
@@ -109,7 +113,7 @@ def _swapped(clusters: Statistics, n_skipped: int, rng: np.random.Generator) -> 
 def _greedy_centres(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
     """k-means++, where each centre is the best of several drawn in proportion to squared distance."""
     points = points.at_most(max(4096, 20 * k), int(rng.integers(2**32)))
-    rows, weights = points.rows, points.weights
+    rows, weights = filled(points.rows, 0), points.weights
     norms, n_drawn = np.einsum("ij,ij->i", rows, rows), 2 + int(2 * math.log(k))
     distances, chosen = np.full(len(rows), np.inf), list[int]()
     for _ in range(k):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from bigmm.errors import SettingsError
 from bigmm.model.criteria import criterion
+from bigmm.model.gaps import Gaps
 from bigmm.model.mixture import Mixture
 
 
@@ -38,6 +39,7 @@ class Result:
     n_rows: int | None = None
     total_weight: float | None = None
     columns: tuple[str, ...] | None = None
+    gaps: Gaps | None = None
     candidates: tuple[Fitted, ...] = ()  # none until the first pass is over
     chosen: int = 0
     criterion: str = "bic"

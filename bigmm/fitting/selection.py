@@ -26,6 +26,7 @@ def result_of(state: FitState, algorithm: Algorithm, blank: Result) -> Result:
         blank,
         finished=finished,
         total_weight=state.total_weight,
+        gaps=state.gaps,
         candidates=candidates,
         chosen=chosen,
         n_passes=state.n_passes,

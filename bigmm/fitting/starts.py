@@ -11,6 +11,7 @@ from bigmm.fitting.columns import Columns
 from bigmm.fitting.settings import Start
 from bigmm.fitting.updates import MaximumLikelihood
 from bigmm.model.forms import Form
+from bigmm.model.gaps import filled, has_gaps
 from bigmm.model.mixture import Mixture
 
 _PARTITIONS = {
@@ -64,7 +65,7 @@ class Starter:
     def _measured(self, rows: np.ndarray, metric: str) -> np.ndarray:
         centred, scales = rows - self.columns.centres, self.columns.scales
         if metric == "whitened":
-            return centred @ self._whitener
+            return filled(centred, 0) @ self._whitener
         varying = np.delete(scales, self.columns.constant)
         return centred / (scales if metric == "scaled" or not varying.size else varying.max())
 
@@ -84,11 +85,22 @@ def group_moments(
         chosen = members if len(members) else order[[group % len(order)]]
         totals[group] = weights[chosen].sum()
         shares, own = weights[chosen] / totals[group], rows.take(chosen, axis=0)
+        own = _filled_by_own_means(own, shares, rows)
         means[group] = shares @ own
         covariances.append(form.scatter(own - means[group], shares))
     expanded = np.stack(covariances)
     typical = np.average(expanded, axis=0, weights=totals)
     return totals, means, expanded + (typical - expanded) / form.per_component(sizes + 1.0)
+
+
+def _filled_by_own_means(group: np.ndarray, shares: np.ndarray, everyone: np.ndarray) -> np.ndarray:
+    if not has_gaps(group):
+        return group
+    seen = shares @ ~np.isnan(group)
+    if not seen.all():  # a column that the group lacks takes the mean of all, if they have one
+        overall = np.nansum(everyone, 0) / np.maximum((~np.isnan(everyone)).sum(0), 1)
+        return _filled_by_own_means(np.where(seen > 0, group, overall), shares, everyone)
+    return filled(group, shares @ filled(group, 0) / seen)
 
 
 def regularised(

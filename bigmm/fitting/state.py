@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from bigmm.engine.passes import PartialPass
 from bigmm.fitting.climbing import Climb
 from bigmm.fitting.columns import Columns
+from bigmm.model.gaps import Gaps
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,7 @@ class Candidate:
 class FitState:
     columns: Columns
     total_weight: float
+    gaps: Gaps | None
     n_passes: int
     sample_work: float = 0.0  # rows of samples evaluated, in units of all rows
     candidates: tuple[Candidate, ...] = ()

@@ -1,6 +1,8 @@
 """The block kernel for CPUs: scores, softmax and moments, fused tile by tile so that they stay in cache."""
 
+import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -22,13 +24,15 @@ class Packed(Protocol):
     @property
     def constants(self) -> np.ndarray: ...
 
+    def empty_sums(self) -> Sums: ...
+
     def score(self, tile: Tile, row: int) -> None:
         """Write every component's score for the strip that begins at `row`."""
 
     def accumulate(self, tile: Tile, length: int, sums: Sums) -> None:
         """Add the tile's first and second moments, given its responsibilities."""
 
-    def second_moments(self, sums: Sums) -> np.ndarray:
+    def moments(self, sums: Sums) -> Moments:
         """Finish, outside compiled code, what `accumulate` has added up."""
 
 
@@ -39,24 +43,24 @@ _LAYOUTS: dict[str, type[Full | Tied | Diagonal]] = {"full": Full, "tied": Tied,
 
 
 class CpuKernel:
-    def __init__(self, terms: Terms) -> None:
-        self.packed: Packed = _LAYOUTS[terms.layout].pack(terms)
-        self.real, self.second_shape = terms.centres.dtype, terms.factors.shape
-        self.n_components, self.n_features = terms.centres.shape
+    def __init__(self, terms: Terms, packed: Packed | None = None, scratch_size: int = 0) -> None:
+        self.packed: Packed = packed or _LAYOUTS[terms.layout].pack(terms)
+        self.real, (self.n_components, d) = terms.centres.dtype, terms.centres.shape
+        self._new_tile = partial(allocate_tile, d, self.n_components, self.real, scratch_size)
 
     def moments(self, rows: np.ndarray, weights: np.ndarray | None) -> Moments:
-        k, d = self.n_components, self.n_features
-        sums = Sums(np.zeros(1), np.zeros(k), np.zeros((k, d)), np.zeros(self.second_shape))
-        tile = allocate_tile(d, k, self.real)
+        sums, tile = self.packed.empty_sums(), self._new_tile()
         for piece in _pieces(rows, tile):
             piece_weights = self._plain(() if weights is None else weights[piece])
             _add_moments(self.packed, tile, self._plain(rows[piece]), piece_weights, sums)
-        return Moments(float(sums.log_likelihood[0]), sums.counts, sums.first, self.packed.second_moments(sums))
+            if math.isnan(sums.log_likelihood[0]):
+                break
+        return self.packed.moments(sums)
 
     def scores(self, rows: np.ndarray, with_probabilities: bool) -> RowScores:
         n, k = len(rows), self.n_components
         scores = RowScores(np.empty(n, np.int64), np.empty(n), np.empty((n, k if with_probabilities else 0)))
-        tile = allocate_tile(self.n_features, k, self.real)
+        tile = self._new_tile()
         for piece in _pieces(rows, tile):
             out = RowScores(*(part[piece] for part in scores))
             _write_scores(self.packed, tile, self._plain(rows[piece]), self._plain(()), out)

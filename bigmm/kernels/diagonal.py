@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmm.kernels.interface import Terms
+from bigmm.kernels.interface import Moments, Terms
 from bigmm.kernels.tiles import Sums, Tile
 from bigmm.kernels.vectors import add_lanes, item, load_strip, store, strip_lanes, zero_strip
 
@@ -17,6 +17,10 @@ class Diagonal(NamedTuple):
     @classmethod
     def pack(cls, terms: Terms) -> "Diagonal":
         return cls(terms.centres, terms.factors, terms.constants)
+
+    def empty_sums(self) -> Sums:
+        k, d = self.centres.shape
+        return Sums.zeros(k, (k, d), (k, d))
 
     def score(self, tile: Tile, row: int) -> None:
         (n_components, d), lanes = self.centres.shape, strip_lanes(tile.strips)
@@ -44,5 +48,5 @@ class Diagonal(NamedTuple):
                 add_lanes(sums.first, k * d + j, first)
                 add_lanes(sums.second, k * d + j, second)
 
-    def second_moments(self, sums: Sums) -> np.ndarray:
-        return sums.second
+    def moments(self, sums: Sums) -> Moments:
+        return sums.as_moments()

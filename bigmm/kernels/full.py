@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigmm.kernels.compilation import helper
-from bigmm.kernels.interface import Terms
+from bigmm.kernels.interface import Moments, Terms
 from bigmm.kernels.tiles import Sums, Tile, add_dot
 from bigmm.kernels.vectors import (
     Vector,
@@ -35,6 +35,10 @@ class Full(NamedTuple):
     def pack(cls, terms: Terms) -> "Full":
         k, d = terms.centres.shape
         return cls(terms.centres, terms.factors.reshape(k, -1).take(_reading_order(d), axis=1), terms.constants)
+
+    def empty_sums(self) -> Sums:
+        k, d = self.centres.shape
+        return Sums.zeros(k, (k, d), (k, d, d))
 
     def score(self, tile: Tile, row: int) -> None:
         (n_components, d), lanes, at = self.centres.shape, strip_lanes(tile.strips), 0
@@ -64,8 +68,8 @@ class Full(NamedTuple):
                 for j in range(i + 1):
                     add_dot(tile, length, tile.weighted, 0, tile.centred, j, sums.second, (k * d + i) * d + j)
 
-    def second_moments(self, sums: Sums) -> np.ndarray:
-        return sums.second
+    def moments(self, sums: Sums) -> Moments:
+        return sums.as_moments()
 
 
 @functools.lru_cache(maxsize=8)

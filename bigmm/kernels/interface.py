@@ -19,6 +19,9 @@ class Terms(NamedTuple):
     factors: np.ndarray  # (K, d, d), (d, d) or (K, d)
     constants: np.ndarray  # (K,)
 
+    def in_float64(self) -> "Terms":
+        return Terms(self.layout, *(array.astype(np.float64) for array in self[1:]))
+
 
 class Moments(NamedTuple):
     """Weighted float64 sums over the rows of a block, about each component's centre."""
@@ -27,6 +30,7 @@ class Moments(NamedTuple):
     counts: np.ndarray  # (K,)
     first: np.ndarray  # (K, d)
     second: np.ndarray  # shaped like the factors; of a matrix, only the lower triangle is meaningful
+    hidden_entropy: float = 0.0  # of missing values, given the rest of their row and its component
 
 
 class RowScores(NamedTuple):

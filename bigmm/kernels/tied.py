@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmm.kernels.interface import Terms
+from bigmm.kernels.interface import Moments, Terms
 from bigmm.kernels.tiles import Sums, Tile, add_dot
 from bigmm.kernels.vectors import add_lanes, item, load_strip, store, strip_lanes, zero_strip
 
@@ -28,6 +28,10 @@ class Tied(NamedTuple):
         origin = terms.centres[terms.constants.argmax()]
         whitened = np.einsum("kj,ji->ki", terms.centres.astype(float) - origin, terms.factors, order="C")
         return cls(terms.centres, terms.factors.T.copy(), terms.constants, origin, whitened.astype(origin.dtype))
+
+    def empty_sums(self) -> Sums:
+        k, d = self.centres.shape
+        return Sums.zeros(k, (k, d), (d, d))
 
     def score(self, tile: Tile, row: int) -> None:
         (n_components, d), lanes = self.centres.shape, strip_lanes(tile.strips)
@@ -60,5 +64,6 @@ class Tied(NamedTuple):
             for j in range(i + 1):
                 add_dot(tile, length, residual, 0, tile.centred, j, sums.second, i * d + j)
 
-    def second_moments(self, sums: Sums) -> np.ndarray:
-        return sums.second - np.einsum("ki,kj->ij", sums.first, self.centres.astype(float) - self.origin)
+    def moments(self, sums: Sums) -> Moments:
+        between = np.einsum("ki,kj->ij", sums.first, self.centres.astype(float) - self.origin)
+        return sums.as_moments()._replace(second=sums.second - between)

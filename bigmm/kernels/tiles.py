@@ -6,6 +6,7 @@ import numpy as np
 
 from bigmm.kernels.compilation import helper
 from bigmm.kernels.elementary import exp_nonpositive, log_positive
+from bigmm.kernels.interface import Moments
 from bigmm.kernels.vectors import (
     STRIP_BYTES,
     Vector,
@@ -33,7 +34,7 @@ class Tile(NamedTuple):
     weighted: np.ndarray  # 3 lines: centred columns times responsibilities
     shares: np.ndarray  # K lines: scores, and after the softmax responsibilities
     weights: np.ndarray  # 1 line; 0 in the padding after the last row
-    strips: np.ndarray  # d strips, side by side
+    strips: np.ndarray  # d strips side by side, or as much scratch as a layout asks for
 
 
 class Sums(NamedTuple):
@@ -43,13 +44,21 @@ class Sums(NamedTuple):
     counts: np.ndarray
     first: np.ndarray
     second: np.ndarray
+    hidden_entropy: np.ndarray
+
+    @classmethod
+    def zeros(cls, n_components: int, first: tuple[int, ...], second: tuple[int, ...]) -> "Sums":
+        return cls(np.zeros(1), np.zeros(n_components), np.zeros(first), np.zeros(second), np.zeros(1))
+
+    def as_moments(self) -> Moments:
+        return Moments(self.log_likelihood.item(), self.counts, self.first, self.second, self.hidden_entropy.item())
 
 
-def allocate_tile(n_features: int, n_components: int, real: np.dtype) -> Tile:
+def allocate_tile(n_features: int, n_components: int, real: np.dtype, scratch_size: int) -> Tile:
     lines = (n_features, n_features, 3, n_components, 1)
     line_bytes = min(max(_CACHE_BYTES // sum(lines), _SHORTEST), _LONGEST) // STRIP_BYTES * STRIP_BYTES
     pitch = (line_bytes + _CACHE_LINE) // real.itemsize  # staggers the lines across cache sets
-    sizes = [count * pitch for count in lines] + [n_features * STRIP_BYTES // real.itemsize]
+    sizes = [count * pitch for count in lines] + [max(n_features * STRIP_BYTES // real.itemsize, scratch_size)]
     space = np.empty(sum(sizes) + _CACHE_LINE, real)
     start, parts = -space.ctypes.data % _CACHE_LINE // real.itemsize, []
     for size in sizes:

@@ -24,4 +24,5 @@ def mean_entropy(model: Mixture, statistics: Statistics) -> float:
     scatter = form.estimate(statistics.second, counts)
     distance = (form.information(shares, d) * model.precisions * scatter).sum()
     log_peaks = np.log(np.maximum(model.weights, 1e-300)) - np.log(model.widths * math.sqrt(2 * math.pi)).sum(1)
-    return max(statistics.mean_log_likelihood - float((shares * log_peaks).sum() - distance / 2), 0.0)
+    known = (statistics.log_likelihood - statistics.hidden_entropy) / statistics.total_weight
+    return max(known - float((shares * log_peaks).sum() - distance / 2), 0.0)

@@ -1,14 +1,19 @@
 """A mixture made ready for a kernel: the E-step on one block of rows."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bigmm.kernels.interface import BlockKernel, RowScores, Terms
+from bigmm.model.gaps import has_gaps
 from bigmm.model.mixture import Mixture
 from bigmm.model.statistics import Statistics
+
+if TYPE_CHECKING:
+    from bigmm.kernels.gaps import GapKernel
 
 
 class NotFinite(ArithmeticError):
@@ -36,22 +41,30 @@ class Evaluator:
         # Weights go in with a mean of 1, which keeps any unit within float32's range.
         unit = total_weight / len(rows) or 1.0
         relative = None if weights is None else weights / unit
-        moments = self._kernel.moments(rows, relative)
-        if not math.isfinite(moments.log_likelihood + moments.second.sum()):
-            moments = self._float64_kernel.moments(rows, relative)
-        if not math.isfinite(moments.log_likelihood + moments.second.sum()):
-            raise NotFinite
+        for kernel in self._kernels_to_try(rows):
+            moments = kernel.moments(rows, relative)
+            if math.isfinite(moments.log_likelihood + moments.second.sum()):
+                break
         log_likelihood = moments.log_likelihood + float((moments.counts * self.lost_constants).sum())
         sums = (part * unit for part in moments[1:])
         return Statistics(self.centres, self.epsilon, total_weight, log_likelihood * unit, *sums)
 
     def scores(self, rows: np.ndarray, with_probabilities: bool = False) -> RowScores:
-        scores = self._kernel.scores(rows, with_probabilities)
-        if not math.isfinite(scores.log_densities.sum()):
-            scores = self._float64_kernel.scores(rows, with_probabilities)
-        if not math.isfinite(scores.log_densities.sum()):
-            raise NotFinite
+        for kernel in self._kernels_to_try(rows):
+            scores = kernel.scores(rows, with_probabilities)
+            if math.isfinite(scores.log_densities.sum()):
+                break
         return scores._replace(log_densities=scores.log_densities + self.offset)
+
+    def _kernels_to_try(self, rows: np.ndarray) -> Iterator[BlockKernel]:
+        """Ever more careful kernels, so that ordinary blocks pay nothing for the checks that others need."""
+        if not (isinstance(rows, np.ndarray) and has_gaps(rows[:64])):
+            yield self._kernel
+        gaps = has_gaps(np.asarray(rows))
+        if gaps:
+            yield self._gap_kernel
+        yield self._gap_kernel.beside(self._float64_kernel) if gaps else self._float64_kernel
+        raise NotFinite
 
     @cached_property
     def _kernel(self) -> BlockKernel:
@@ -60,7 +73,13 @@ class Evaluator:
     @cached_property
     def _float64_kernel(self) -> BlockKernel:
         """For blocks with a row so far out that its distance overflows float32."""
-        return _kernel_for(Terms(self.terms.layout, *(array.astype(np.float64) for array in self.terms[1:])))
+        return _kernel_for(self.terms.in_float64())
+
+    @cached_property
+    def _gap_kernel(self) -> "GapKernel":
+        from bigmm.kernels.gaps import GapKernel
+
+        return GapKernel.of(self._kernel, self.terms.in_float64())
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.endswith("_kernel")}

@@ -16,6 +16,7 @@ class Statistics:
     counts: np.ndarray
     first: np.ndarray
     second: np.ndarray
+    hidden_entropy: float  # of missing values, given the rest of their row and its component
 
     def __add__(self, other: "Statistics") -> "Statistics":
         return Statistics(
@@ -26,6 +27,7 @@ class Statistics:
             self.counts + other.counts,
             self.first + other.first,
             self.second + other.second,
+            self.hidden_entropy + other.hidden_entropy,
         )
 
     @property

@@ -30,7 +30,7 @@ class Block:
 
     def fault(self) -> InputError:
         """Explain why a result for this block is not finite."""
-        magnitudes = np.nan_to_num(np.abs(self.rows, dtype=np.float64), nan=np.inf, posinf=np.inf)
+        magnitudes = np.nan_to_num(np.abs(self.rows, dtype=np.float64), nan=0, posinf=np.inf)
         row, column = np.unravel_index(magnitudes.argmax(), magnitudes.shape)
         value = self.rows[row, column]
         what = "NaN" if np.isnan(value) else "an infinite value" if np.isinf(value) else f"too large a value, {value},"

@@ -106,14 +106,13 @@ class Run:
                 self._write(name, files)
 
     def discard(self) -> None:
-        """Remove what bigmm wrote here, and leave anything that the user has added."""
+        """Remove what bigmm wrote here, and leave anything that the user has added. The folder holds the lock."""
         with self._explained():
             self._newest_good = None
             for name in (*MODEL_ARRAYS, _CHECKPOINTS):
                 self._remove(name)
             if self._fs.ls(self._root, detail=False) == [f"{self._root}/{METADATA}"]:
                 self._fs.rm(f"{self._root}/{METADATA}")
-                self._fs.rmdir(self._root)
 
     def is_vacant(self) -> bool:
         if not self._fs.exists(self._root):

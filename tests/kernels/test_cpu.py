@@ -72,11 +72,12 @@ for form in "full", "tied", "diag":
 
 
 @every_form
-@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("value", [np.inf, -np.inf])
 @pytest.mark.parametrize("row", [0, 511, 1030])
-def test_a_value_that_is_not_finite_never_passes(rng, form, value, row):
+@pytest.mark.parametrize("beside", [0.0, np.nan])
+def test_an_infinite_value_never_passes(rng, form, value, row, beside):
     evaluator, X = Evaluator(mixture_of(oracle.random_model(rng, 3, 4, form))), rng.normal(size=(1031, 4))
-    X[row, 3] = value
+    X[row, 2:] = beside, value
     with pytest.raises(NotFinite):
         evaluator.statistics(X)
     with pytest.raises(NotFinite):

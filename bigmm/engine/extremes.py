@@ -1,0 +1,61 @@
+"""The rows that hold each column's lowest and highest value. A sample would miss them, and a model may not."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+MOST_COLUMNS = 64  # that are looked at
+_FOLD = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Extremes:
+    """For each column, the row with its lowest value; then for each, the row with its highest."""
+
+    numbers: np.ndarray
+    rows: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray, weights: np.ndarray | None = None, first_row: int = 0) -> "Extremes":
+        indices = np.concatenate([_locate(rows, np.fmin), _locate(rows, np.fmax)])
+        return cls(first_row + indices, rows[indices], np.ones(len(indices)) if weights is None else weights[indices])
+
+    @property
+    def reach(self) -> np.ndarray:
+        """How far out each row is, in its own column and direction."""
+        half = np.arange(len(self.rows) // 2)
+        reach = np.concatenate([-self.rows[half, half].astype(float), self.rows[len(half) + half, half]])
+        return np.nan_to_num(reach, nan=-1e300)
+
+    def widened(self, other: "Extremes") -> "Extremes":
+        further = other.reach > self.reach
+        return Extremes(
+            np.where(further, other.numbers, self.numbers),
+            np.where(further[:, None], other.rows, self.rows),
+            np.where(further, other.weights, self.weights),
+        )
+
+    def far_beyond(self, sample: np.ndarray) -> np.ndarray:
+        """Which of these lie well outside a sample's range, each row once."""
+        far = np.arange(len(self.rows))
+        if len(sample):
+            reach = Extremes.of(sample).reach
+            far = far[self.reach > reach + np.tile(reach.reshape(2, -1).sum(0), 2) / 4]
+        return far[np.unique(self.numbers[far], return_index=True)[1]]
+
+
+def _locate(rows: np.ndarray, extreme: np.ufunc) -> np.ndarray:
+    """The row of each column's extreme, passing over gaps."""
+
+    def position(values: np.ndarray) -> np.ndarray:
+        return np.argmax(values == extreme.reduce(values), axis=0)
+
+    # NumPy reduces long lines many times faster than short ones, so lay many rows side by side.
+    (n_rows, d), fold = rows.shape, _FOLD if len(rows) >= _FOLD**2 else 1
+    body, tail = rows[: n_rows // fold * fold].reshape(-1, fold * d), np.arange(n_rows // fold * fold, n_rows)
+    found = []
+    for j, phase in enumerate(position(extreme.reduce(body).reshape(fold, d))[:MOST_COLUMNS]):
+        finalists = np.append(position(body[:, phase * d + j]) * fold + phase, tail)
+        found.append(finalists[position(rows[finalists, j])])
+    return np.array(found)
