@@ -40,7 +40,10 @@ class RowScores(NamedTuple):
 
 
 class BlockKernel(Protocol):
-    """Evaluates one mixture on blocks of any real dtype. The same block always gives the same bits."""
+    """Evaluates one mixture on blocks of any real dtype. The same block always gives the same bits.
+
+    A GPU's kernel also takes rows and weights that are already on the GPU, in place of NumPy arrays.
+    """
 
     def moments(self, rows: np.ndarray, weights: np.ndarray | None) -> Moments: ...
 
