@@ -50,10 +50,10 @@ def budget(memory: int | None, wanted: int) -> int:
 def require(what: str, needed: int, memory: int | None, remedy: str) -> None:
     if needed > (available := budget(memory, needed)):
         raise ResourceError(
-            f"{what} needs about {_size(needed)} of memory, and {_size(available)} is allowed. "
+            f"{what} needs about {format_size(needed)} of memory, and {format_size(available)} is allowed. "
             f"Raise --memory, or {remedy}."
         )
 
 
-def _size(n_bytes: int) -> str:
+def format_size(n_bytes: int) -> str:
     return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:.1f} MB"

@@ -5,8 +5,10 @@ import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from bigmm.engine.gpus import GpuNeeds, on_gpu, on_host
 from bigmm.engine.memory import Needs
 from bigmm.engine.session import Session
+from bigmm.kernels.cuda.tiling import scratch_bytes
 from bigmm.model.evaluation import Evaluator, NotFinite
 from bigmm.model.forms import Form
 from bigmm.model.mixture import Mixture
@@ -15,6 +17,9 @@ from bigmm.sources.dataset import Block, Blocks, Dataset
 
 BLOCK_BYTES = 2**23
 _LEAST_WORK, _MOST_WORK = 2**26, 2**30  # multiply-adds in a block: from a few to some tens of milliseconds
+_LEAST_GPU_BYTES, _MOST_GPU_BYTES = 2**26, 2**27  # in a block: far more, as a GPU would otherwise wait for Python
+_MOST_GPU_WORK = 2**40
+_LEAST_GPU_SAMPLE_WORK = 2**27  # below this, a CPU is done by the time that a GPU has begun
 
 
 @dataclass(frozen=True)
@@ -61,8 +66,11 @@ class PartialPass:
     statistics: tuple[Statistics, ...]
 
 
-def block_rows(dataset: Dataset, size: Size) -> int:
+def block_rows(dataset: Dataset, size: Size, device: str = "cpu") -> int:
     """Enough blocks to share out, each worth a task's overhead. The executor has no say, as the bits follow."""
+    if device == "cuda":
+        n_bytes = _MOST_GPU_BYTES if 32 * size.bytes >= _LEAST_GPU_BYTES else _LEAST_GPU_BYTES  # fewer large merges
+        return max(min(_MOST_GPU_WORK // size.work, n_bytes // dataset.row_bytes), 1)
     work = min(max(dataset.n_rows * size.work // 64, _LEAST_WORK), _MOST_WORK)
     return max(min(max(work // size.work, 2048), BLOCK_BYTES // dataset.row_bytes) // 64 * 64, 64)
 
@@ -71,6 +79,14 @@ def pass_needs(sizes: Sequence[Size], fixed: int = 0) -> Needs:
     total = sum(size.bytes for size in sizes)
     # Two segments each hold up to eight results that wait for their merge.
     return Needs(fixed + 18 * total, 3 * total + max(size.tile_bytes for size in sizes))
+
+
+def gpu_needs(blocks: Blocks, sizes: Sequence[Size], device: str, per_row: int = 0) -> GpuNeeds | None:
+    if device != "cuda":
+        return None
+    scratch = max(scratch_bytes(size.n_components, size.n_features, size.bytes) for size in sizes)
+    model_bytes = sum(size.bytes for size in sizes)
+    return GpuNeeds(scratch + model_bytes, model_bytes + blocks.longest * (blocks.dataset.row_bytes + per_row))
 
 
 class Passes:
@@ -85,16 +101,20 @@ class Passes:
         fixed: int = 0,
         local: bool = False,
     ) -> None:
-        self.single, self.n_rows = single, dataset.n_rows
-        blocks = Blocks(dataset, block_rows(dataset, max(sizes, key=lambda size: size.work)))
-        self._sweeper = session.sweeper(blocks, pass_needs(sizes, fixed), repeated=True, local=local)
+        self.single, self.n_rows, largest = single, dataset.n_rows, max(sizes, key=lambda size: size.work)
+        # A sample stays with this process, and the GPUs of a cluster belong to its workers.
+        stays_on_cpu = local and (session.cluster or self.n_rows * largest.work < _LEAST_GPU_SAMPLE_WORK)
+        self.device = "cpu" if stays_on_cpu else session.resources.device
+        blocks = Blocks(dataset, block_rows(dataset, largest, self.device))
+        needs = pass_needs(sizes, fixed), gpu_needs(blocks, sizes, self.device)
+        self._sweeper = session.sweeper(blocks, *needs, repeated=True, local=local)
 
     def run(self, models: Sequence[Mixture], done: PartialPass | None = None) -> Iterator[PartialPass]:
         """Yield the pass after each segment; the last is complete. Carry on from `done` if the blocks are the same."""
         blocks = self._sweeper.blocks
         layout = len(blocks), blocks.longest
         done = done if done and done.layout == layout else None
-        work = _BlockStatistics([Evaluator(model, self.single) for model in models])
+        work = _BlockStatistics([Evaluator(model, self.single, self.device) for model in models], self.device)
         for stop, statistics in self._sweeper.segments(work, _merge, done.next_block if done else 0):
             done = PartialPass(
                 layout, stop, blocks.edges[stop], _merge(done.statistics, statistics) if done else statistics
@@ -105,12 +125,14 @@ class Passes:
 @dataclass(frozen=True, eq=False)
 class _BlockStatistics:
     evaluators: list[Evaluator]
+    device: str
 
     def __call__(self, block: Block) -> tuple[Statistics, ...]:
+        block = on_gpu(block) if self.device == "cuda" else block  # once, for all of the models
         try:
             return tuple(evaluator.statistics(block.rows, block.weights) for evaluator in self.evaluators)
         except NotFinite:
-            raise block.fault() from None
+            raise on_host(block).fault() from None
 
 
 def _merge(*parts: tuple[Statistics, ...]) -> tuple[Statistics, ...]:

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
+from bigmm.engine.gpus import GpuNeeds, open_gpu
 from bigmm.engine.memory import Needs
-from bigmm.engine.passes import BLOCK_BYTES, Size, block_rows
+from bigmm.engine.passes import BLOCK_BYTES, Size, block_rows, gpu_needs
 from bigmm.engine.session import Session
 from bigmm.errors import InputError
 from bigmm.kernels.interface import RowScores
@@ -23,10 +24,9 @@ Result = TypeVar("Result")
 
 
 def stream_scores(session: Session, dataset: Dataset, mixture: Mixture, probabilities: bool) -> Iterator[RowScores]:
-    scorer = _scorer(dataset, mixture, probabilities)
-    size = Size.of(mixture)
-    needs = Needs(4 * size.bytes, size.tile_bytes, scorer.row_bytes)
-    return _stream(session, _scoring_blocks(dataset, size, scorer), scorer, needs)
+    scorer = _scorer(dataset, mixture, probabilities, session.resources.device)
+    blocks = _scoring_blocks(dataset, scorer)
+    return _stream(session, blocks, scorer, *scorer.needs(blocks))
 
 
 def gathered_scores(session: Session, dataset: Dataset, mixture: Mixture, field: str) -> np.ndarray:
@@ -51,8 +51,8 @@ def lazy_scores(dataset: Dataset, mixture: Mixture, field: str, device: str) -> 
     import dask.array  # slow to import
 
     with one_blas_thread():
-        scorer = _scorer(dataset, mixture, field == "probabilities")
-    blocks, name = _scoring_blocks(dataset, Size.of(mixture), scorer), f"bigmm-{field}-{uuid.uuid4().hex}"
+        scorer = _scorer(dataset, mixture, field == "probabilities", device)
+    blocks, name = _scoring_blocks(dataset, scorer), f"bigmm-{field}-{uuid.uuid4().hex}"
     widths = ((mixture.n_components,),) if scorer.probabilities else ()
     graph: dict[Any, Any] = {f"{name}-model": DataNode(f"{name}-model", scorer)}
     for i in range(len(blocks)):
@@ -66,9 +66,9 @@ def mean_log_likelihood(
     session: Session, dataset: Dataset, mixture: Mixture, on_progress: Callable[[int], None] = lambda _: None
 ) -> tuple[float, float]:
     """The weighted mean of the log densities, and the total weight."""
-    scorer, size = _scorer(dataset, mixture, probabilities=False), Size.of(mixture)
-    needs = Needs(4 * size.bytes, size.tile_bytes, scorer.row_bytes)
-    sweeper = session.sweeper(_scoring_blocks(dataset, size, scorer), needs)
+    scorer = _scorer(dataset, mixture, False, session.resources.device)
+    blocks = _scoring_blocks(dataset, scorer)
+    sweeper = session.sweeper(blocks, *scorer.needs(blocks))
     total = weight = 0.0
     for stop, sums in sweeper.segments(scorer.sums, _add):
         total, weight = total + sums[0], weight + sums[1]
@@ -82,10 +82,15 @@ def mean_log_likelihood(
 class _Scorer:
     evaluator: Evaluator
     probabilities: bool
+    size: Size
 
     @property
     def row_bytes(self) -> int:
         return 16 + 8 * len(self.evaluator.centres) * self.probabilities
+
+    def needs(self, blocks: Blocks) -> tuple[Needs, GpuNeeds | None]:
+        on_gpu = gpu_needs(blocks, [self.size], self.evaluator.device, self.row_bytes)
+        return Needs(4 * self.size.bytes, self.size.tile_bytes, self.row_bytes), on_gpu
 
     def __call__(self, block: Block) -> RowScores:
         try:
@@ -98,23 +103,25 @@ class _Scorer:
         return np.array([(self(block).log_densities * weights).sum(), weights.sum()])
 
 
-def _scorer(dataset: Dataset, mixture: Mixture, probabilities: bool) -> _Scorer:
+def _scorer(dataset: Dataset, mixture: Mixture, probabilities: bool, device: str) -> _Scorer:
     if dataset.n_features != mixture.n_features:
         raise InputError(
             f"{dataset.name} has {dataset.n_features} features, but GaussianMixture is expecting "
             f"{mixture.n_features} features as input. Give it the columns that it was fitted on."
         )
-    return _Scorer(Evaluator(mixture, dataset.allows_float32), probabilities)
+    return _Scorer(Evaluator(mixture, dataset.allows_float32, device), probabilities, Size.of(mixture))
 
 
-def _scoring_blocks(dataset: Dataset, size: Size, scorer: _Scorer) -> Blocks:
+def _scoring_blocks(dataset: Dataset, scorer: _Scorer) -> Blocks:
     most = max(BLOCK_BYTES // scorer.row_bytes, 1)
-    return Blocks(dataset, min(block_rows(dataset, size), most), most=4 * most)
+    return Blocks(dataset, min(block_rows(dataset, scorer.size, scorer.evaluator.device), most), most=4 * most)
 
 
-def _stream(session: Session, blocks: Blocks, work: Callable[[Block], Result], needs: Needs) -> Iterator[Result]:
+def _stream(
+    session: Session, blocks: Blocks, work: Callable[[Block], Result], needs: Needs, on_gpu: GpuNeeds | None = None
+) -> Iterator[Result]:
     # Results wait for their turn: up to three segments in flight, and the one being consumed.
-    sweeper = session.sweeper(blocks, Needs(needs.fixed, needs.per_task, 8 * needs.per_row))
+    sweeper = session.sweeper(blocks, Needs(needs.fixed, needs.per_task, 8 * needs.per_row), on_gpu)
     segments = sweeper.segments(_Listed(work), _add, length=2 * sweeper.executor.slots)
     return (result for _, results in segments for result in results)
 
@@ -136,4 +143,6 @@ def _rows(block: Block) -> np.ndarray:
 
 
 def _field(scorer: _Scorer, block: Block, field: str) -> Any:
+    if scorer.evaluator.device == "cuda":
+        open_gpu()  # no session has checked the process that computes a lazy result
     return getattr(scorer(block), field)

@@ -5,37 +5,56 @@ from collections.abc import Iterator
 
 from bigmm.engine import memory
 from bigmm.engine.executors import Cluster, Threads, find_cluster
+from bigmm.engine.gpus import GpuNeeds, Gpus
 from bigmm.engine.memory import Needs
 from bigmm.engine.resources import Resources
 from bigmm.engine.sweeps import Sweeper
 from bigmm.model.blas import one_blas_thread
 from bigmm.sources.arrays import ArraySource
-from bigmm.sources.dataset import Blocks
+from bigmm.sources.dataset import Blocks, Dataset
 
 
 class Session:
     def __init__(self, resources: Resources, cluster: Cluster | None) -> None:
         self.resources, self.cluster = resources, cluster
         self._pools: dict[int, Threads] = {}
+        self._sweepers: list[Sweeper] = []
+        self._gpus = Gpus(cluster, resources.memory) if resources.device == "cuda" else None
 
-    def sweeper(self, blocks: Blocks, needs: Needs, repeated: bool = False, local: bool = False) -> Sweeper:
+    def sweeper(
+        self, blocks: Blocks, needs: Needs, on_gpu: GpuNeeds | None = None, repeated: bool = False, local: bool = False
+    ) -> Sweeper:
         """Plan memory for sweeps over these blocks, or refuse. `local` keeps them off the cluster."""
-        plan = memory.plan(blocks, needs, self.resources.memory, self.resources.local_threads, repeated)
-        if self.cluster is None or local:
-            if plan.threads not in self._pools:
-                self._pools[plan.threads] = Threads(plan.threads)
-            return Sweeper(blocks, self._pools[plan.threads], plan.kept_bytes)
-        return Sweeper(blocks, self.cluster, self._kept_on(self.cluster, blocks, plan) if repeated else 0)
+        threads, resident = self.resources.local_threads, None
+        all_bytes = blocks.dataset.n_rows * blocks.dataset.row_bytes
+        if self._gpus and on_gpu:
+            threads, resident = self._gpus.plan(on_gpu, threads, all_bytes if repeated else 0)
+        plan = memory.plan(blocks, needs, self.resources.memory, threads, repeated)
+        if self.cluster and not local:
+            return Sweeper(blocks, self.cluster, self._kept_on(self.cluster, blocks, plan) if repeated else 0, resident)
+        if plan.threads not in self._pools:
+            self._pools[plan.threads] = Threads(plan.threads)
+        # Keeping a view takes no memory, and lets a GPU read it where it lies.
+        kept = all_bytes if on_gpu and repeated and _gives_views(blocks.dataset) else plan.kept_bytes
+        self._sweepers.append(Sweeper(blocks, self._pools[plan.threads], kept, resident))
+        return self._sweepers[-1]
 
     def close(self) -> None:
-        for pool in self._pools.values():
-            pool.close()
+        for part in *self._pools.values(), *self._sweepers, self._gpus:
+            if part:
+                part.close()
 
     def _kept_on(self, cluster: Cluster, blocks: Blocks, plan: memory.Plan) -> int:
         if self.resources.workers:  # on this machine, so within this budget
             return plan.kept_bytes
         worth_it = any(source.slow_to_read or isinstance(source, ArraySource) for source in blocks.dataset.sources)
         return int(cluster.memory * 0.4) if worth_it else 0  # Dask's workers begin to spill at 0.6
+
+
+def _gives_views(dataset: Dataset) -> bool:
+    weights = dataset.weights
+    plain_weights = weights is None or (isinstance(weights, ArraySource) and weights.dtype == float)
+    return plain_weights and all(isinstance(source, ArraySource) for source in dataset.sources)
 
 
 @contextlib.contextmanager

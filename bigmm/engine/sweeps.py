@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from dask.task_spec import DataNode, Task, TaskRef
 
 from bigmm.engine.executors import Executor
+from bigmm.engine.gpus import on_gpu, pinned
 from bigmm.sources.dataset import Block, Blocks
 from bigmm.sources.source import Graph
 
@@ -24,12 +25,22 @@ Result = TypeVar("Result")
 
 
 class Sweeper:
-    """Sweeps one set of blocks any number of times, and keeps the first `kept_bytes` of them in memory."""
+    """Sweeps one set of blocks any number of times.
 
-    def __init__(self, blocks: Blocks, executor: Executor, kept_bytes: int = 0) -> None:
+    A sweep on a GPU keeps the first `resident_bytes` of them there. The next `kept_bytes` stay in memory.
+    """
+
+    def __init__(
+        self, blocks: Blocks, executor: Executor, kept_bytes: int = 0, resident_bytes: int | None = None
+    ) -> None:
         self.blocks, self.executor = blocks, executor
-        self._kept_rows = kept_bytes // blocks.dataset.row_bytes
+        self._resident_rows = (resident_bytes or 0) // blocks.dataset.row_bytes
+        self._kept_rows = self._resident_rows + kept_bytes // blocks.dataset.row_bytes
+        self._keep_in_memory = _same if resident_bytes is None else pinned
         self._kept: dict[int, Any] = {}
+
+    def close(self) -> None:
+        self._kept.clear()
 
     def segments(
         self,
@@ -67,7 +78,8 @@ class Sweeper:
                 block, dependencies = self.blocks.task(i)
                 graph |= dependencies
             if i in to_keep:
-                graph[name, "block", i] = Task((name, "block", i), _same, block)
+                keep = on_gpu if self.blocks.edges[i + 1] <= self._resident_rows else self._keep_in_memory
+                graph[name, "block", i] = Task((name, "block", i), keep, block)
                 block = TaskRef((name, "block", i))
             graph[name, 0, i] = Task((name, 0, i), _apply, TaskRef(name), block)
         root = _add_merge_tree(graph, [(name, 0, i) for i in segment], merge)

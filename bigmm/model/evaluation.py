@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bigmm.kernels.cuda.polynomials import Arrangement, Centred, arrange
 from bigmm.kernels.interface import BlockKernel, RowScores, Terms
 from bigmm.model.gaps import has_gaps
 from bigmm.model.mixture import Mixture
@@ -23,18 +24,21 @@ class NotFinite(ArithmeticError):
 class Evaluator:
     """Small enough to travel with a task. `single` allows float32, which is used only where it is safe."""
 
-    def __init__(self, mixture: Mixture, single: bool = False) -> None:
+    def __init__(self, mixture: Mixture, single: bool = False, device: str = "cpu") -> None:
         form, (k, d) = mixture.form, mixture.means.shape
         real = np.float32 if single and _survives_float32(mixture) else np.float64
         factors = mixture.factors.astype(real, copy=False)
         # Normalise the density of the rounded factors, so that their rounding has no first-order effect.
-        log_factors = np.log(form.diagonals(factors), dtype=np.float64) + np.zeros((k, d))
+        log_factors = np.ascontiguousarray(np.broadcast_to(np.log(form.diagonals(factors), dtype=np.float64), (k, d)))
         constants = np.log(np.maximum(mixture.weights, 1e-300)) + log_factors.sum(1) - d / 2 * math.log(2 * math.pi)
         self.offset, self.epsilon = constants.max(), float(np.finfo(real).eps)
         arrays = mixture.means, form.for_kernel(factors, d), constants - self.offset
         self.terms = Terms(form.layout, *(np.array(array, real, order="C") for array in arrays))
         self.lost_constants = constants - self.terms.constants
         self.centres = self.terms.centres.astype(np.float64, copy=False)
+        self.device = device
+        # Arranged here and not in tasks, where BLAS may run on any number of threads.
+        self._arrangement = arrange(self.terms, form.diagonals(mixture.covariances)) if device == "cuda" else None
 
     def statistics(self, rows: np.ndarray, weights: np.ndarray | None = None) -> Statistics:
         total_weight = float(len(rows) if weights is None else weights.sum())
@@ -68,12 +72,13 @@ class Evaluator:
 
     @cached_property
     def _kernel(self) -> BlockKernel:
-        return _kernel_for(self.terms)
+        return _cuda_kernel(self._arrangement) if self._arrangement else _cpu_kernel(self.terms)
 
     @cached_property
     def _float64_kernel(self) -> BlockKernel:
         """For blocks with a row so far out that its distance overflows float32."""
-        return _kernel_for(self.terms.in_float64())
+        terms = self.terms.in_float64()
+        return _cuda_kernel(Centred(terms)) if self._arrangement else _cpu_kernel(terms)
 
     @cached_property
     def _gap_kernel(self) -> "GapKernel":
@@ -85,10 +90,16 @@ class Evaluator:
         return {name: value for name, value in vars(self).items() if not name.endswith("_kernel")}
 
 
-def _kernel_for(terms: Terms) -> BlockKernel:
+def _cpu_kernel(terms: Terms) -> BlockKernel:
     from bigmm.kernels.cpu import CpuKernel  # Numba is slow to import, and `inspect` never needs it
 
     return CpuKernel(terms)
+
+
+def _cuda_kernel(arrangement: Arrangement) -> BlockKernel:
+    from bigmm.kernels.cuda.kernel import CudaKernel  # needs the extra
+
+    return CudaKernel(arrangement)
 
 
 def _survives_float32(mixture: Mixture) -> bool:
