@@ -12,26 +12,28 @@ from bigmm.model.statistics import Statistics
 
 _LLOYD_STEPS = 20
 _MOST_SWAP_ROUNDS = 20
+_SWAP_WORK = 4e8  # rounds x points x columns x centres: a few seconds
 
 
 def kmeans_plus_plus(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
     return nearest(points.rows, _greedy_centres(points, k, rng))
 
 
-def kmeans(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
-    return nearest(points.rows, _lloyd(points, _greedy_centres(points, k, rng)).centres)
-
-
-def kmeans_with_swaps(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
-    """k-means, and then, while it helps, centres moved from where they are crowded to where they are stretched."""
-    best, n_failures = _lloyd(points, _greedy_centres(points, k, rng)), 0
-    for _ in range(_MOST_SWAP_ROUNDS * (k > 4)):
-        trial = _lloyd(points, _swapped(best, n_failures, rng))
+def kmeans(points: Sample, k: int, rng: np.random.Generator, n_swap_rounds: int = 0) -> np.ndarray:
+    few = points.at_most(max(8192, 200 * min(k, 100), 40 * k), int(rng.integers(2**32)))
+    best, n_failures = _lloyd(few, _greedy_centres(few, k, rng)), 0
+    for _ in range(min(n_swap_rounds, int(_SWAP_WORK / (few.rows.size * k)))):
+        trial = _lloyd(few, _swapped(best, n_failures, rng))
         if trial.second.sum() < 0.999 * best.second.sum():
             best, n_failures = trial, 0
         elif (n_failures := n_failures + 1) > k // 32:
             break
     return nearest(points.rows, best.centres)
+
+
+def kmeans_with_swaps(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
+    """k-means, and then, while it helps, centres moved from where they are crowded to where they are stretched."""
+    return kmeans(points, k, rng, _MOST_SWAP_ROUNDS if k > 4 else 0)
 
 
 def random_centres(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:

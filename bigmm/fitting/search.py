@@ -16,6 +16,7 @@ from bigmm.model.mixture import Mixture
 _STEP_OVERHEAD = 2e7
 _ALWAYS_SPENT, _SPENT_PER_ROW, _MOST_FOR_ROWS = 1.5e9, 2e4, 3e10  # before a fruitless search ends
 _MOST_SPENT, _MOST_PASSES = 5e11, 5  # before even a fruitful one does
+_COSTLY_STEP = 2e9
 _MOST_FAILURES = 6
 _MOVES_A_ROUND = 2
 _IDLE_SHARE = 0.1  # of an even share of the rows
@@ -27,7 +28,8 @@ def first_climbs(problem: Problem, size: Size, restart: int) -> tuple[Climb, ...
     if k == 1:
         return (Climb(starter.model(np.zeros(len(starter.sample), int), k)),)
     rng, distinct = problem.rng(size, restart), {}
-    for metric in (starter.metrics * MOST_CLIMBS)[: 3 if size.form.correlated else MOST_CLIMBS]:
+    is_costly = len(starter.sample) * size.work > _COSTLY_STEP
+    for metric in (starter.metrics * MOST_CLIMBS)[: 2 if is_costly else 3 if size.form.correlated else MOST_CLIMBS]:
         labels = starter.labels(problem.settings.init, k, metric, rng)
         _, firsts, inverse = np.unique(labels, return_index=True, return_inverse=True)
         distinct[firsts[inverse].tobytes()] = labels

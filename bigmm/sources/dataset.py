@@ -28,6 +28,10 @@ class Block:
     weights: np.ndarray | None
     place: Place
 
+    def __sizeof__(self) -> int:
+        """Dask's scheduler goes by this in deciding whether a kept block is worth moving."""
+        return self.rows.nbytes
+
     def fault(self) -> InputError:
         """Explain why a result for this block is not finite."""
         magnitudes = np.nan_to_num(np.abs(self.rows, dtype=np.float64), nan=0, posinf=np.inf)

@@ -167,6 +167,20 @@ def test_a_bad_value_is_located():
         em(X, (*model[:2], model[2] * 1e-80, model[3]), 1)
 
 
+@every_form
+def test_rows_with_gaps_give_the_cpus_result(form):
+    (X, model), weights = clusters(5000, form=form), np.linspace(1, 5, 5000)
+    X[100::7, 1] = np.nan
+    on_gpu, on_cpu = (
+        bigmm.GaussianMixture(**start_from(model), algorithm="em", max_iter=2, device=device).fit(
+            X, sample_weight=weights
+        )
+        for device in ("cuda", "cpu")
+    )
+    assert_same_model(parameters(on_gpu), parameters(on_cpu), 1e-9)
+    np.testing.assert_allclose(on_gpu.score_samples(X), on_cpu.score_samples(X), rtol=1e-9)
+
+
 def test_too_little_memory_is_refused(gpu, tmp_path):
     np.save(rows := tmp_path / "rows.npy", clusters(1000)[0])
     done = run("fit", rows, "-k", 3, "--device", "cuda", "--memory", "50MB", "-o", tmp_path / "run.zarr")
