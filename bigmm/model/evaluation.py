@@ -50,7 +50,7 @@ class Evaluator:
             if math.isfinite(moments.log_likelihood + moments.second.sum()):
                 break
         log_likelihood = moments.log_likelihood + float((moments.counts * self.lost_constants).sum())
-        sums = (part * unit for part in moments[1:])
+        sums = moments.counts * unit, moments.first * unit, moments.second * unit, moments.hidden_entropy * unit
         return Statistics(self.centres, self.epsilon, total_weight, log_likelihood * unit, *sums)
 
     def scores(self, rows: np.ndarray, with_probabilities: bool = False) -> RowScores:
