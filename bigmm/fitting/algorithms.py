@@ -23,11 +23,9 @@ class Algorithm(ABC):
     def candidates(self) -> tuple[Candidate, ...]:
         sizes, start = model_sizes(self.settings, len(self.problem.columns.scales)), self.settings.start
         fixed_by_user = start is not None and start.means is not None
-        if not fixed_by_user:
-            self.problem.refuse_too_few_points(max(sizes, key=lambda size: size.n_components))
         return tuple(
             self.begin(size, restart)
-            for size in sizes
+            for size in (sizes if fixed_by_user else self.problem.feasible(sizes))
             for restart in range(1 if fixed_by_user or size.n_components == 1 else self.settings.restarts)
         )
 
@@ -143,7 +141,8 @@ class Auto(Algorithm):
     def _forecast(self, candidate: Candidate) -> float | None:
         point, n_rows = candidate.leader.point, self.problem.ladder.rows(candidate.level)
         assert point
-        model, optimism = point.model, point.model.n_parameters / (2 * n_rows)
+        model = point.model
+        optimism = model.n_parameters / (2 * n_rows) + self.problem.unearned(model, candidate.level)
         entropy = mean_entropy(model, point.statistics)
         total = criterion(
             self.settings.criterion, point.value - optimism, model.n_parameters, self.problem.total_weight, entropy

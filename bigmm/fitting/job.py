@@ -169,7 +169,7 @@ class _Job:
         rows = sample.at_most(n_rows, self.settings.seed).rows
         if len(rows) < len(sample):  # so that a column which is rarely set is not taken for a constant
             rows = np.concatenate([rows, Extremes.of(sample.rows).rows])
-        return Columns.of(rows, find_dependent)
+        return Columns.of(rows, find_dependent, find_grids=max(self.settings.components) > 1)
 
     def _passes(self, session: Session, dataset: Dataset, local: bool = False) -> Passes:
         return Passes(

@@ -41,8 +41,14 @@ class Problem:
     def rule(self, form: Form) -> MaximumLikelihood:
         return MaximumLikelihood(self.columns.floor(form), self.settings.reg_covar, self.settings.min_weight)
 
-    def unearned(self, model: Mixture, level: int) -> float:
-        return repairs.unearned(model, self.columns, self.settings.reg_covar, self.ladder.rows(level))
+    def unearned(self, model: Mixture, level: int, reference: Mixture | None = None) -> float:
+        """The part of the mean log-likelihood that is owed to spikes. Rivals must share their `reference`."""
+        n_rows, ridge = self.ladder.rows(level), self.settings.reg_covar
+        doubted = repairs.spurious(model, self.columns, ridge, n_rows)
+        yardstick = (
+            (reference, repairs.spurious(reference, self.columns, ridge, n_rows)) if reference else (model, doubted)
+        )
+        return repairs.unearned(model, doubted, *yardstick) + (self.columns.grid_reward(model) if ridge is None else 0)
 
     def search_level(self, size: Size) -> int:
         return self.ladder.highest_with(rows_to_search(size), least=1)
@@ -61,12 +67,16 @@ class Problem:
         """A candidate's random numbers do not depend on which others are fitted beside it."""
         return np.random.default_rng([self.settings.seed, size.n_components, restart, *stream])
 
-    def refuse_too_few_points(self, size: Size) -> None:
-        k, sample = size.n_components, self.samples[self.search_level(size)]
-        if k <= min(self.columns.n_distinct, len(sample)):
-            return
-        if (n_distinct := len(np.unique(sample.rows + 0, axis=0))) < k:
-            where = "The data has" if self.ladder.strides[self.search_level(size)] == 1 else "A sample of the data has"
+    def feasible(self, sizes: list[Size]) -> list[Size]:
+        """The models with no more components than the data has distinct points. There must be one."""
+        counts = [size.n_components for size in sizes]
+        level = self.search_level(max(sizes, key=lambda size: size.n_components))
+        if max(counts) <= min(self.columns.n_distinct, len(self.samples[level])):
+            return sizes
+        if (n_distinct := len(np.unique(self.samples[level].rows + 0, axis=0))) < min(counts):
+            where = "The data has" if self.ladder.strides[level] == 1 else "A sample of the data has"
             raise InputError(
-                f"{where} only {n_distinct} distinct points, too few for {k} components. Ask for {n_distinct} or fewer."
+                f"{where} only {n_distinct} distinct points, too few for {min(counts)} components. "
+                f"Ask for {n_distinct} or fewer."
             )
+        return [size for size in sizes if size.n_components <= n_distinct]

@@ -35,15 +35,18 @@ def reinflated(model: Mixture, collapsed: np.ndarray) -> Mixture:
     return Mixture.pooling(model.form, model.weights, model.means, expanded)
 
 
-def unearned(model: Mixture, columns: Columns, ridge: float | None, n_rows: float) -> float:
-    """The part of the mean log-likelihood that spurious components owe to being thinner than the rest.
+def spurious(model: Mixture, columns: Columns, ridge: float | None, n_rows: float) -> np.ndarray:
+    """The components that have collapsed, or have barely the rows for a covariance. A heavy point mass is real."""
+    rows = model.weights * n_rows
+    scant = (rows < 2 * (model.n_features + 1)) & (model.covariance_type == "full")
+    real = columns.point_masses(model, ridge) & (model.weights > 0.01) & (rows > 20)
+    return (columns.collapsed(model, ridge) | scant) & ~real
 
-    Those are components that have collapsed, or have barely the rows for a covariance. A heavy one
-    that sits on a single point is no accident, and keeps its credit.
-    """
-    point_masses = columns.thin(model, ridge).all(1) & (model.weights > 0.05) & (model.weights * n_rows > 20)
-    scant = (model.weights * n_rows < 2 * (model.n_features + 1)) & (model.covariance_type == "full")
-    spurious = (columns.collapsed(model, ridge) | scant) & ~point_masses
-    if not spurious.any():
+
+def unearned(model: Mixture, doubted: np.ndarray, reference: Mixture, reference_doubted: np.ndarray) -> float:
+    """The log-likelihood a row that doubted components owe to being thinner than the reference's sound ones."""
+    if not doubted.any() or reference_doubted.all():
         return 0.0
-    return float(model.weights @ np.log(reinflated(model, spurious).widths / model.widths).sum(1))
+    shares = np.maximum(reference.weights, 1e-100) * ~reference_doubted
+    typical = np.exp(np.average(np.log(reference.widths), axis=0, weights=shares))
+    return float(model.weights[doubted] @ np.log(np.hypot(1, typical / model.widths[doubted])).sum(1))

@@ -1,27 +1,29 @@
-"""From the state of a fit to its result: the best restarts, the chosen model, and what to warn of."""
+"""From the state of a fit to its result: the best restarts and the chosen model."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
 
 from bigmm.engine.passes import Size
+from bigmm.fitting import advice
 from bigmm.fitting.algorithms import Algorithm
+from bigmm.fitting.columns import indices_where
 from bigmm.fitting.problem import Problem
 from bigmm.fitting.results import Fitted, Result
 from bigmm.fitting.state import Candidate, FitState
 from bigmm.model.criteria import mean_entropy
-from bigmm.model.mixture import Mixture
 
 
 def result_of(state: FitState, algorithm: Algorithm, blank: Result) -> Result:
     problem = algorithm.problem
     restarts = groupby(state.candidates, key=lambda candidate: Size.of(candidate.leader.model))
-    candidates = tuple(_fitted(max(group, key=_standing), algorithm) for _, group in restarts)
-    chosen = min(range(len(candidates)), key=lambda i: _demerit(candidates[i], problem), default=0)
-    finished = bool(candidates) and not any(map(algorithm.waiting, state.candidates))
-    warnings = [*_column_warnings(problem, blank.columns), *(_edge_warning(candidates, chosen) if finished else ())]
+    candidates = tuple(_fitted(_best_restart(list(group), problem), algorithm) for _, group in restarts)
+    lowest, chosen = _choices(candidates, problem)
+    finished = not any(map(algorithm.waiting, state.candidates))
+    warnings = list(advice.column_warnings(problem, blank.columns))
+    if finished:
+        warnings += advice.sweep_warnings(candidates, lowest, chosen, problem.settings)
     return replace(
         blank,
         finished=finished,
@@ -35,17 +37,25 @@ def result_of(state: FitState, algorithm: Algorithm, blank: Result) -> Result:
     )
 
 
-def _standing(candidate: Candidate) -> tuple[bool, float]:
-    point = candidate.leader.point
-    return bool(point) and candidate.level == 0, point.value if point else -np.inf
+def _best_restart(restarts: list[Candidate], problem: Problem) -> Candidate:
+    """A later restart must be likelier, and not just by its spikes. So more restarts never give a lower likelihood."""
+    best, *others = [c for c in restarts if c.level == 0 and c.leader.point] or restarts[:1]
+    for other in others:
+        spikes = problem.unearned(other.leader.model, 0, best.leader.model) - problem.unearned(best.leader.model, 0)
+        if other.leader.value - best.leader.value > max(spikes, 0):
+            best = other
+    return best
 
 
-def _demerit(fitted: Fitted, problem: Problem) -> tuple[bool, float]:
-    """The criterion, without what spurious components gain by being thin."""
-    value = fitted.criterion(problem.settings.criterion, problem.total_weight)
-    if value is None:
-        return True, -fitted.history[-1][1] if fitted.history else np.inf
-    return False, value + 2 * problem.total_weight * problem.unearned(fitted.mixture, level=0)
+def _choices(candidates: tuple[Fitted, ...], problem: Problem) -> tuple[int, int]:
+    """The candidate with the lowest criterion, and the one with the lowest once spikes earn nothing."""
+    values = [fitted.criterion(problem.settings.criterion, problem.total_weight) for fitted in candidates]
+    known = {i: value for i, value in enumerate(values) if value is not None}
+    if len(known) < 2:
+        return (min(known, default=0),) * 2
+    lowest = min(known, key=known.__getitem__)
+    spikes = {i: problem.unearned(candidates[i].mixture, 0, candidates[lowest].mixture) for i in known}
+    return lowest, min(known, key=lambda i: known[i] + 2 * problem.total_weight * spikes[i])
 
 
 def _fitted(candidate: Candidate, algorithm: Algorithm) -> Fitted:
@@ -60,10 +70,10 @@ def _fitted(candidate: Candidate, algorithm: Algorithm) -> Fitted:
         mean_entropy(point.model, point.statistics) if point else 0.0,
         climb.n_steps if candidate.level == 0 else 0,
         candidate.history,
-        _indices(np.isin(order, candidate.reseeded)),
-        _indices(problem.columns.collapsed(mixture, problem.settings.reg_covar)),
+        indices_where(np.isin(order, candidate.reseeded)),
+        indices_where(problem.columns.collapsed(mixture, problem.settings.reg_covar)),
     )
-    return replace(fitted, warnings=tuple(_model_warnings(fitted, problem)))
+    return replace(fitted, warnings=tuple(advice.model_warnings(fitted, problem)))
 
 
 def _status(candidate: Candidate, algorithm: Algorithm) -> str:
@@ -72,69 +82,3 @@ def _status(candidate: Candidate, algorithm: Algorithm) -> str:
     if algorithm.waiting(candidate):
         return "running"
     return "converged" if algorithm.has_converged(candidate.leader) else "stopped"
-
-
-def _model_warnings(fitted: Fitted, problem: Problem) -> Iterator[str]:
-    if fitted.status == "stopped" and fitted.n_iter:
-        yield (
-            f"The fit did not converge in {fitted.n_iter} iterations. Raise --max-iter (max_iter in Python): "
-            "a saved run carries on from here."
-        )
-    if fitted.status == "dropped":
-        yield "This candidate was dropped as far behind the best, and was fitted to a sample only."
-    if fitted.reseeded:
-        yield f"{_components(fitted.reseeded)} lost all rows and had to be re-seeded."
-    if fitted.collapsed:
-        yield (
-            f"{_components(fitted.collapsed)} collapsed onto repeated values or too few rows. "
-            "Look for duplicates and outliers, or try fewer components."
-        )
-    yield from _light_component_warnings(fitted.mixture, max(problem.ladder.n_rows, problem.total_weight))
-
-
-def _light_component_warnings(mixture: Mixture, n_rows: float) -> Iterator[str]:
-    rows, d = mixture.weights * n_rows, mixture.n_features
-    if starved := _indices(rows < 0.5):
-        yield f"{_components(starved)} starved, with less than one row. Try fewer components, or --min-weight."
-    pooled_rows = np.full(len(rows), n_rows - len(rows) + 1) if mixture.covariance_type == "tied" else rows
-    if mixture.form.correlated and (thin := _indices((rows >= 0.5) & (pooled_rows < d + 0.5))):
-        yield (
-            f"{_components(thin)} had too few rows to estimate a covariance over {d} columns. "
-            "Try fewer components, or diag covariance."
-        )
-
-
-def _column_warnings(problem: Problem, names: tuple[str, ...] | None) -> Iterator[str]:
-    def named(columns: Iterable[int]) -> str:
-        listed = _listed([repr(names[j]) if names else str(j) for j in columns], "Column")
-        return listed if names else f"{listed} (counting from 0)"
-
-    columns = problem.columns
-    if columns.constant:
-        yield f"{named(columns.constant)}: constant, so of no use to the fit."
-    if columns.dependent:
-        yield f"{named(columns.dependent)}: a duplicate or a linear combination of earlier columns."
-
-
-def _edge_warning(candidates: tuple[Fitted, ...], chosen: int) -> Iterator[str]:
-    winner, tried = candidates[chosen].mixture.n_components, {c.mixture.n_components for c in candidates}
-    if len(tried) > 1 and winner == max(tried):
-        yield (
-            f"The chosen K={winner} is at the upper edge of the range, so a larger K may score better. On large data "
-            "it often does: judge by the gain a row."
-        )
-    elif len(tried) > 1 and 1 < winner == min(tried):
-        yield f"The chosen K={winner} is at the lower edge of the range, so a smaller K may score better."
-
-
-def _components(indices: tuple[int, ...]) -> str:
-    return _listed([str(k) for k in indices], "Component")
-
-
-def _listed(names: list[str], noun: str) -> str:
-    more = f" and {len(names) - 12} more" if len(names) > 12 else ""
-    return f"{noun}{'s' * (len(names) > 1)} {', '.join(names[:12])}{more}"
-
-
-def _indices(mask: np.ndarray) -> tuple[int, ...]:
-    return tuple(np.flatnonzero(mask).tolist())

@@ -79,6 +79,16 @@ class TestNumbers:
         fitted = fit(np.insert(np.tile(Z, (copies, 1)), 777, 1e9, axis=0).astype(dtype), 3, form)
         np.testing.assert_allclose(matrices(fitted)[:2], [np.eye(2)] * 2, atol=0.12)
 
+    @every_form
+    def test_many_blobs_a_million_apart(self, rng, form):
+        fitted = fit(rng.normal(size=(10_000, 2)) + 1e6 * np.repeat(np.arange(20), 500)[:, None], 20, form)
+        np.testing.assert_allclose(matrices(fitted), [np.eye(2)] * 20, atol=0.25)
+        assert not fitted.warnings_
+
+    def test_a_blob_a_million_times_thinner_than_the_others(self, rng):
+        fitted = fit(np.concatenate([Z, 20 + 1e-6 * rng.normal(size=(900, 2))]), 3)
+        np.testing.assert_allclose(matrices(fitted)[2] * 1e12, np.eye(2), atol=0.15)
+
     def test_a_thousand_dimensions(self, rng):
         X = rng.normal(size=(2000, 1000)) + SIDES[:, None]
         assert_splits_like(fit(X, 2, "diag"), X, SIDES)
@@ -121,8 +131,9 @@ class TestDegenerateData:
 
     @pytest.mark.parametrize("form", ["full", "diag", "spherical"])
     @pytest.mark.parametrize("point", [[4, 4], [0, 0], [20, -3]])
-    def test_a_thousand_copies_of_one_point(self, form, point):
-        fitted = fit(np.concatenate([Z, [point] * 1000]), 3, form)
+    @pytest.mark.parametrize("decimals", [1, 15])
+    def test_a_thousand_copies_of_one_point(self, form, point, decimals):
+        fitted = fit(np.concatenate([Z.round(decimals), [point] * 1000]), 3, form)
         assert fitted.converged_
         assert warned(fitted, f"Component {fitted.predict([point])[0]} collapsed")
 
@@ -194,9 +205,9 @@ class TestFindingTheOptimum:
         np.testing.assert_allclose(fitted.weights_ * len(X), sizes, rtol=0.01)
 
     @every_form
-    @pytest.mark.parametrize("seed", range(3))
-    def test_a_spike_on_a_rounded_value_never_wins(self, form, seed):
-        X = np.round(1.5 * np.random.default_rng(seed).normal(size=(1000, 1)))
+    @pytest.mark.parametrize(("n_rows", "deviation"), [(1000, 1.5), (1000, 0.9), (20_000, 1.5)])
+    def test_a_spike_on_a_rounded_value_never_wins(self, rng, form, n_rows, deviation):
+        X = np.round(deviation * rng.normal(size=(n_rows, 1)))
         assert fit(X, range(1, 9), form).n_components_ == 1
 
     @pytest.mark.parametrize("form", ["full", "diag"])
@@ -213,6 +224,22 @@ class TestFindingTheOptimum:
         for fitted in fits:
             assert fitted.log_likelihood_ == pytest.approx(oracle.log_density(X, *parameters(fitted)).mean(), abs=1e-9)
             assert fitted.candidates_[0]["bic"] == pytest.approx(fitted.bic(X))
+
+    def test_restarts_do_not_trade_a_sound_model_for_a_spike(self):
+        X = np.random.default_rng(1).normal(size=(150, 3)) + np.repeat([0, 5, 10], 50)[:, None]
+        assert not bigmm.GaussianMixture(5, n_init=8).fit(X).warnings_
+
+    @pytest.mark.parametrize("n_copies", [100, 1000])
+    def test_a_point_mass_does_not_sway_the_choice_of_k(self, rng, n_copies):
+        X = rng.normal(size=(30_000, 2)) + 8 * rng.integers(0, 3, (30_000, 1))
+        X[:n_copies] = 20, -3
+        assert fit(X, range(1, 7)).n_components_ == 4
+
+    def test_a_rare_flag_is_exact_in_one_gaussian_and_reported_in_a_mixture(self, rng):
+        X = np.column_stack([Z, rng.random(2000) < 0.01])
+        np.testing.assert_allclose(fit(X, 1).covariances_[0], np.cov(X.T, bias=True))
+        assert_splits_like(mixture := fit(X, 2), X, SIDES)
+        assert warned(mixture, "Column 2 (counting from 0): nearly always one value")
 
 
 class TestWeights:
