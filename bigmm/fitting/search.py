@@ -16,7 +16,7 @@ from bigmm.model.mixture import Mixture
 _STEP_OVERHEAD = 2e7
 _ALWAYS_SPENT, _SPENT_PER_ROW, _MOST_FOR_ROWS = 1.5e9, 2e4, 3e10  # before a fruitless search ends
 _MOST_SPENT, _MOST_PASSES = 5e11, 5  # before even a fruitful one does
-_COSTLY_STEP = 2e9
+_CHEAP_STEP, _COSTLY_STEP = 1e8, 2e9
 _MOST_FAILURES = 6
 _MOVES_A_ROUND = 2
 _IDLE_SHARE = 0.1  # of an even share of the rows
@@ -38,11 +38,12 @@ def first_climbs(problem: Problem, size: Size, restart: int) -> tuple[Climb, ...
 
 def reopened(problem: Problem, candidate: Candidate) -> Candidate | None:
     """Search again on a larger sample if a component has all but died: more rows may show where it is needed."""
-    climb, level = candidate.leader, candidate.level
+    climb, level, size = candidate.leader, candidate.level, Size.of(candidate.leader.model)
     has_idle = climb.model.weights.min() * climb.model.n_components < _IDLE_SHARE
-    if not (has_idle and level < candidate.searched_level and problem.ladder.strides[level] > 4):
+    is_cheap = problem.ladder.strides[level] > 4 or problem.ladder.rows(level) * size.work < _CHEAP_STEP
+    if not (has_idle and is_cheap and level < candidate.searched_level):
         return None
-    spent = _allowance(problem.ladder.n_rows, Size.of(climb.model))  # so that one fruitless round ends it
+    spent = _allowance(problem.ladder.n_rows, size)  # so that one fruitless round ends it
     search = Search(climb, _merit(problem, climb, level), n_rounds=1, work=spent)
     return _with_proposals(problem, replace(candidate, searched_level=level), search, climb.model)
 
