@@ -1,7 +1,9 @@
 """A job's connection to the place where it runs."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
+from dataclasses import replace
 
 from bigmm.engine import memory
 from bigmm.engine.executors import Cluster, Threads, find_cluster
@@ -38,6 +40,12 @@ class Session:
         kept = all_bytes if on_gpu and repeated and _gives_views(blocks.dataset) else plan.kept_bytes
         self._sweepers.append(Sweeper(blocks, self._pools[plan.threads], kept, resident))
         return self._sweepers[-1]
+
+    def leave_the_gpu(self, reason: str) -> None:
+        """Make all later passes on the CPU, and say why."""
+        if self.resources.device == "cuda":
+            logging.getLogger("bigmm").warning("%s, so the fit runs on the CPU.", reason)
+            self.resources = replace(self.resources, device="cpu")
 
     def close(self) -> None:
         for part in *self._pools.values(), *self._sweepers, self._gpus:

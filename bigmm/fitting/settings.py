@@ -82,11 +82,11 @@ class Settings:
     def iteration_limit(self) -> int:
         return DEFAULT_MAX_ITER if self.max_iter is None else self.max_iter
 
-    def difference_from(self, stored: "Settings") -> str | None:
-        """Why a run made with `stored` cannot go on with these settings. Only `max_iter` may be raised."""
+    def difference_from(self, stored: "Settings", n_iter: int) -> str | None:
+        """Why a run made with `stored`, now at `n_iter` iterations, cannot go on with these settings."""
         for name in (field.name for field in fields(self)):
             ours, theirs = getattr(self, name), getattr(stored, name)
-            if name == "max_iter" and self.iteration_limit >= stored.iteration_limit:
+            if name == "max_iter" and self.iteration_limit >= n_iter:
                 continue
             if ours != theirs and name == "start":
                 return "another start (--init-model)"

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +12,6 @@ from bigmm.kernels.interface import BlockKernel, RowScores, Terms
 from bigmm.model.gaps import has_gaps
 from bigmm.model.mixture import Mixture
 from bigmm.model.statistics import Statistics
-
-if TYPE_CHECKING:
-    from bigmm.kernels.gaps import GapKernel
 
 
 class NotFinite(ArithmeticError):
@@ -64,10 +61,11 @@ class Evaluator:
         """Ever more careful kernels, so that ordinary blocks pay nothing for the checks that others need."""
         if not (isinstance(rows, np.ndarray) and has_gaps(rows[:64])):
             yield self._kernel
-        gaps = has_gaps(np.asarray(rows))
-        if gaps:
+        if has_gaps(np.asarray(rows)):
             yield self._gap_kernel
-        yield self._gap_kernel.beside(self._float64_kernel) if gaps else self._float64_kernel
+            yield _cpu_gap_kernel(self.terms.in_float64())
+        else:
+            yield self._float64_kernel
         raise NotFinite
 
     @cached_property
@@ -81,10 +79,8 @@ class Evaluator:
         return _cuda_kernel(Centred(terms)) if self._arrangement else _cpu_kernel(terms)
 
     @cached_property
-    def _gap_kernel(self) -> "GapKernel":
-        from bigmm.kernels.gaps import GapKernel
-
-        return GapKernel.of(self._kernel, self.terms.in_float64())
+    def _gap_kernel(self) -> BlockKernel:
+        return _cpu_gap_kernel(self.terms)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.endswith("_kernel")}
@@ -94,6 +90,12 @@ def _cpu_kernel(terms: Terms) -> BlockKernel:
     from bigmm.kernels.cpu import CpuKernel  # Numba is slow to import, and `inspect` never needs it
 
     return CpuKernel(terms)
+
+
+def _cpu_gap_kernel(terms: Terms) -> BlockKernel:
+    from bigmm.kernels.gaps import GapKernel
+
+    return GapKernel(terms)
 
 
 def _cuda_kernel(arrangement: Arrangement) -> BlockKernel:

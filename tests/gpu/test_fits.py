@@ -168,7 +168,7 @@ def test_a_bad_value_is_located():
 
 
 @every_form
-def test_rows_with_gaps_give_the_cpus_result(form):
+def test_rows_with_gaps_move_to_the_cpu_with_a_notice(form, caplog):
     (X, model), weights = clusters(5000, form=form), np.linspace(1, 5, 5000)
     X[100::7, 1] = np.nan
     on_gpu, on_cpu = (
@@ -177,7 +177,8 @@ def test_rows_with_gaps_give_the_cpus_result(form):
         )
         for device in ("cuda", "cpu")
     )
-    assert_same_model(parameters(on_gpu), parameters(on_cpu), 1e-9)
+    assert_same_model(parameters(on_gpu), parameters(on_cpu))
+    assert "has gaps" in caplog.text
     np.testing.assert_allclose(on_gpu.score_samples(X), on_cpu.score_samples(X), rtol=1e-9)
 
 

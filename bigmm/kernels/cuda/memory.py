@@ -52,9 +52,6 @@ class DeviceWeights:
     total: float
     unit: float = 1.0
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self.values, dtype) / self.unit
-
     def sum(self) -> float:
         return self.total / self.unit
 
