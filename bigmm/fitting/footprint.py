@@ -34,10 +34,18 @@ class Footprint:
         largest, *smaller = (ladder.rows(level) * (dataset.row_bytes + 8) for level in ladder.levels[1:])
         needs = pass_needs(sizes, held + sum(smaller))
         least = needs.fixed + needs.per_task
-        what = (
-            f"Fitting K={max(settings.components)} with {' and '.join(settings.covariance)} covariance to {d:,} columns"
-        )
-        remedy = "use diag covariance" if any(size.form.correlated for size in sizes) else "fit fewer columns"
-        memory.require(what, least, limit, f"{remedy} or fewer components")
+        _require(settings, d, least, limit)
         on_disk = least + 2 * largest > memory.budget(limit, least + 2 * largest)
         return cls(sizes, held + sum(smaller) + (0 if on_disk else largest), on_disk)
+
+
+def refuse_oversized(settings: Settings, n_features: int, limit: int | None) -> None:
+    """Refuse models that no number of rows would make room for, before hours go into staging them."""
+    sizes = model_sizes(settings, n_features) * settings.restarts
+    _require(settings, n_features, pass_needs(sizes, _COPIES_IN_A_CLIMB * sum(s.bytes for s in sizes)).fixed, limit)
+
+
+def _require(settings: Settings, d: int, needed: int, limit: int | None) -> None:
+    what = f"Fitting K={max(settings.components)} with {' and '.join(settings.covariance)} covariance to {d:,} columns"
+    remedy = "use diag covariance" if any(s.form.correlated for s in model_sizes(settings, d)) else "fit fewer columns"
+    memory.require(what, needed, limit, f"{remedy} or fewer components")

@@ -16,6 +16,7 @@ ALGORITHMS = ("auto", "em")
 INITS = ("auto", "kmeans", "k-means++", "random", "random_from_data", "hierarchical")
 DEFAULT_MAX_ITER = 1000
 MOST_CANDIDATES = 10_000
+MOST_COMPONENTS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,8 @@ class Settings:
         n_models = len(self.components) * len(self.covariance)
         if n_models * self.restarts > MOST_CANDIDATES:
             raise SettingsError(f"That is {n_models * self.restarts:,} fits at once; the limit is {MOST_CANDIDATES:,}.")
+        if max(self.components) > MOST_COMPONENTS:
+            raise SettingsError(f"That is {max(self.components):,} components; the limit is {MOST_COMPONENTS:,}.")
         if self.min_weight * max(self.components) > 1:
             raise SettingsError(f"{max(self.components)} components cannot each weigh {self.min_weight} or more.")
         if self.start and n_models > 1:
