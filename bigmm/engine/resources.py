@@ -16,6 +16,7 @@ class Resources:
     scheduler_file: str | None = None
     memory: int | None = None
     device: str = "cpu"
+    scratch: str | None = None  # where input is staged
 
     def __post_init__(self) -> None:
         if sum(option is not None for option in (self.workers, self.scheduler, self.scheduler_file)) > 1:

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -94,13 +94,22 @@ class _Scorer:
 
     def __call__(self, block: Block) -> RowScores:
         try:
-            return self.evaluator.scores(block.rows, self.probabilities)
+            scores = self.evaluator.scores(block.rows, self.probabilities)
         except NotFinite:
             raise block.fault() from None
+        return scores if block.weights is None else _blanked(scores, block.weights == 0)
 
     def sums(self, block: Block) -> np.ndarray:
         weights = np.ones(len(block.rows)) if block.weights is None else block.weights
-        return np.array([(self(block).log_densities * weights).sum(), weights.sum()])
+        return np.array([(self(replace(block, weights=None)).log_densities * weights).sum(), weights.sum()])
+
+
+def _blanked(scores: RowScores, left_out: np.ndarray) -> RowScores:
+    """Rows that failed the cut keep their places, with label -1 and no figures."""
+    for values, blank in zip(scores, (-1, np.nan, np.nan), strict=True):
+        if values is not None and len(values):
+            values[left_out] = blank
+    return scores
 
 
 def _scorer(dataset: Dataset, mixture: Mixture, probabilities: bool, device: str) -> _Scorer:
