@@ -5,11 +5,13 @@ from typing import Any
 
 from bigmm.errors import BigmmError
 
-__all__ = ["BigmmError", "GaussianMixture", "from_sklearn", "load"]
+__all__ = ["BigmmError", "GaussianMixture", "from_sklearn", "load", "read"]
 
 
 def __getattr__(name: str) -> Any:
     # The estimators import scikit-learn, a second's wait that the command line and workers are spared.
+    if name == "read":
+        return import_module("bigmm.sources.opening").read
     if name in __all__:
         return getattr(import_module("bigmm.estimators"), name)
     if name == "__version__":

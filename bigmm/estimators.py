@@ -18,8 +18,9 @@ from sklearn.utils.validation import check_is_fitted
 from bigmm.engine import rows
 from bigmm.engine.resources import Resources, parse_memory
 from bigmm.engine.session import open_session
+from bigmm.engine.staging import open_input
 from bigmm.errors import FitWarning, SettingsError
-from bigmm.fitting import job, records
+from bigmm.fitting import job, records, replay
 from bigmm.fitting.results import Fitted, Result
 from bigmm.fitting.settings import Settings, Start
 from bigmm.fitting.summary import candidate_table
@@ -28,7 +29,8 @@ from bigmm.model.criteria import criterion
 from bigmm.model.forms import form_named
 from bigmm.model.mixture import Mixture, checked_array, checked_matrices, checked_weights
 from bigmm.sources.arrays import ArraySource
-from bigmm.sources.opening import open_data, recipe_for
+from bigmm.sources.opening import Input, as_input
+from bigmm.sources.table import listed
 from bigmm.storage.runs import Run
 
 PathLike = str | os.PathLike[str]
@@ -37,8 +39,9 @@ PathLike = str | os.PathLike[str]
 class GaussianMixture(sklearn.base.DensityMixin, sklearn.base.BaseEstimator):
     """A Gaussian mixture, fitted block by block, with the interface of scikit-learn's.
 
-    `X` is a NumPy array or memmap, a Dask or Zarr array, a path, or a list of paths. Results with a
-    value for each row are NumPy arrays if `X` is in memory, and lazy Dask arrays otherwise.
+    `X` is a NumPy, Dask or Zarr array; a pandas, Dask or Polars frame or an Arrow table; a path, glob or list
+    of paths; or any of these through `bigmm.read`. Results with a value for each row are NumPy arrays if `X` is
+    in memory, and lazy Dask arrays otherwise.
 
     Parameters
     ----------
@@ -73,14 +76,17 @@ class GaussianMixture(sklearn.base.DensityMixin, sklearn.base.BaseEstimator):
     memory : str or int, optional
         A budget such as "2GB"; half of the machine's by default.
     device : "cpu" or "cuda"
+    scratch : path, optional
+        Where text and other slow input is staged; the temporary folder by default.
 
     Attributes
     ----------
     weights_, means_, covariances_, precisions_, precisions_cholesky_ : float64 arrays, shaped as in scikit-learn
     converged_, n_iter_, lower_bound_, lower_bounds_, n_features_in_ : as in scikit-learn
+    feature_names_in_ : the names of the columns, where they have any
     log_likelihood_ : the mean over all rows, of this very model
     n_components_, covariance_type_ : of the chosen model
-    n_passes_, candidates_, reseeded_, warnings_ : as in the command line's JSON
+    n_passes_, candidates_, reseeded_, columns_left_out_, warnings_ : as in the command line's JSON
     """
 
     def __init__(
@@ -107,6 +113,7 @@ class GaussianMixture(sklearn.base.DensityMixin, sklearn.base.BaseEstimator):
         threads: int | None = None,
         memory: str | int | None = None,
         device: str = "cpu",
+        scratch: PathLike | None = None,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -129,6 +136,7 @@ class GaussianMixture(sklearn.base.DensityMixin, sklearn.base.BaseEstimator):
         self.threads = threads
         self.memory = memory
         self.device = device
+        self.scratch = scratch
 
     @classmethod
     def from_parameters(cls, weights: Any, means: Any, covariances: Any, covariance_type: str = "full") -> Self:
@@ -136,12 +144,14 @@ class GaussianMixture(sklearn.base.DensityMixin, sklearn.base.BaseEstimator):
         return cls(mixture.n_components, covariance_type=covariance_type)._adopt(Result.of(mixture))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the model. A row of weight w counts as w copies of it."""
-        dataset = open_data(X, sample_weight)
-        settings, recipe = (self._settings(dataset.n_features), recipe_for(X) if sample_weight is None else None)
+        """Fit the model. A row of weight w counts as w copies of it. `sample_weight` may name a column of `X`."""
+        given = as_input(X, sample_weight)
+        if self.warm_start and hasattr(self, "feature_names_in_"):
+            given = replay.for_start(given, self._result)
+        settings = self._settings(given)
         run = None if self.checkpoint is None else Run(self.checkpoint)
-        result = job.fit(dataset, settings, self._resources(), run, recipe, on_progress=self._reporter())
-        for message in result.warnings:
+        result = job.fit(given, settings, self._resources(), run, on_progress=self._reporter())
+        for message in (*_unasked_omissions(result), *result.warnings):
             warnings.warn(message, ConvergenceWarning if "not converge" in message else FitWarning, stacklevel=2)
         return self._adopt(result, settings)
 
@@ -189,9 +199,9 @@ class GaussianMixture(sklearn.base.DensityMixin, sklearn.base.BaseEstimator):
     def save(self, path: PathLike) -> None:
         """Write the model as a run that `bigmm.load` and the command line read."""
         mixture, result = self._mixture(), self._result
-        records.save_model(
-            path, result if mixture is result.fitted.mixture else Result.of(mixture), self._fit_settings, replace=True
-        )
+        if mixture is not result.fitted.mixture:
+            result = replace(Result.of(mixture), columns=result.columns, intake=result.intake)
+        records.save_model(path, result, self._fit_settings, replace=True)
 
     def to_sklearn(self) -> Any:
         """The same model as a fitted `sklearn.mixture.GaussianMixture`."""
@@ -201,6 +211,8 @@ class GaussianMixture(sklearn.base.DensityMixin, sklearn.base.BaseEstimator):
         twin = sklearn.mixture.GaussianMixture(mixture.n_components, covariance_type=mixture.covariance_type)
         for name in _SHARED_ATTRIBUTES:
             setattr(twin, name, np.copy(value) if isinstance(value := getattr(self, name), np.ndarray) else value)
+        if hasattr(self, "feature_names_in_"):
+            twin.feature_names_in_ = self.feature_names_in_.copy()
         return twin.set_params(random_state=self.random_state)
 
     def _adopt(self, result: Result, settings: Settings | None = None) -> Self:
@@ -214,6 +226,10 @@ class GaussianMixture(sklearn.base.DensityMixin, sklearn.base.BaseEstimator):
         self.n_components_, self.n_features_in_ = mixture.means.shape
         self.covariance_type_, self.log_likelihood_ = mixture.covariance_type, fitted.log_likelihood
         self.converged_, self.n_iter_, self.n_passes_ = (fitted.status == "converged", fitted.n_iter, result.n_passes)
+        self.columns_left_out_ = dict(result.intake.columns_left_out)
+        self.__dict__.pop("feature_names_in_", None)
+        if result.columns:
+            self.feature_names_in_ = np.array(result.columns, object)
         self.lower_bounds_ = _lower_bounds(result)
         self.lower_bound_ = self.lower_bounds_[-1] if self.lower_bounds_ else -np.inf
         self.candidates_, self.reseeded_, self.warnings_ = (
@@ -230,18 +246,22 @@ class GaussianMixture(sklearn.base.DensityMixin, sklearn.base.BaseEstimator):
         unchanged = Start(*current) == Start.of(mixture)
         return mixture if unchanged else Mixture.checked(self.covariance_type_, *current)
 
-    def _settings(self, n_features: int) -> Settings:
+    def _settings(self, given: Input) -> Settings:
         components, forms = _several(self.n_components), _several(self.covariance_type)
         seed = self.random_state
         if isinstance(seed, np.random.RandomState | np.random.Generator):
             seed = int.from_bytes(seed.bytes(4))
         options = self.criterion, self.algorithm, self.init_params, None, seed or 0, self.n_init
         settings = Settings(components, forms, *options, self.tol, self.max_iter, self.reg_covar, self.min_weight)
-        return replace(settings, start=self._start(settings, n_features))
+        return replace(settings, start=self._start(settings, given))
 
-    def _start(self, settings: Settings, d: int) -> Start | None:
+    def _start(self, settings: Settings, given: Input) -> Start | None:
+        is_warm = self.warm_start and hasattr(self, "means_")
+        if not is_warm and all(part is None for part in (self.weights_init, self.means_init, self.precisions_init)):
+            return None
+        d = len(given.features.names)
         k, form = settings.components[0], form_named(settings.covariance[0])
-        if self.warm_start and hasattr(self, "means_"):
+        if is_warm:
             last = self._mixture()
             if (last.form, last.means.shape) != (form, (k, d)):
                 raise SettingsError("A warm start needs the same n_components, covariance_type and number of features.")
@@ -253,10 +273,15 @@ class GaussianMixture(sklearn.base.DensityMixin, sklearn.base.BaseEstimator):
             with one_blas_thread():
                 roots = form.roots(checked_matrices("precisions", self.precisions_init, form, k, d))
                 covariances = form.square(form.factors(roots))
-        return None if (start := Start(weights, means, covariances)) == Start() else start
+        return Start(weights, means, covariances)
 
     def _resources(self) -> Resources:
-        return Resources(self.threads, memory=parse_memory(self.memory), device=self.device)
+        return Resources(
+            self.threads,
+            memory=parse_memory(self.memory),
+            device=self.device,
+            scratch=os.fspath(self.scratch) if self.scratch else None,
+        )
 
     def _reporter(self) -> job.Listener:
         steps = itertools.count()
@@ -269,16 +294,17 @@ class GaussianMixture(sklearn.base.DensityMixin, sklearn.base.BaseEstimator):
         return report
 
     def _per_row(self, X: Any, field: str) -> Any:
-        mixture, dataset = self._mixture(), open_data(X)
+        mixture, given = self._mixture(), replay.for_each_row(as_input(X), self._result)
+        dataset = open_input(given, self._resources()).dataset  # what is staged lasts as long as the lazy result
         if not isinstance(dataset.sources[0], ArraySource):
             return rows.lazy_scores(dataset, mixture, field, self.device)
         with open_session(self._resources(), local=True) as session:
             return rows.gathered_scores(session, dataset, mixture, field)
 
     def _mean_log_likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
-        mixture, dataset = self._mixture(), open_data(X, sample_weight)
-        with open_session(self._resources()) as session:
-            return rows.mean_log_likelihood(session, dataset, mixture)
+        mixture, given = self._mixture(), replay.for_model(as_input(X, sample_weight), self._result)
+        with open_input(given, self._resources()) as opened, open_session(self._resources()) as session:
+            return rows.mean_log_likelihood(session, opened.dataset, mixture)
 
     def _criterion(self, name: str, X: Any, sample_weight: Any) -> float:
         log_likelihood, total_weight = self._mean_log_likelihood(X, sample_weight)
@@ -313,7 +339,16 @@ def from_sklearn(fitted: Any) -> GaussianMixture:
     mixture = Mixture.checked(fitted.covariance_type, fitted.weights_, fitted.means_, fitted.covariances_)
     status = "converged" if getattr(fitted, "converged_", False) else "given"
     result = replace(Result.of(mixture), candidates=(Fitted(mixture, status, n_iter=getattr(fitted, "n_iter_", 0)),))
-    return GaussianMixture(**fitted.get_params())._adopt(result)
+    columns = tuple(getattr(fitted, "feature_names_in_", ())) or None
+    return GaussianMixture(**fitted.get_params())._adopt(replace(result, columns=columns))
+
+
+def _unasked_omissions(result: Result) -> list[str]:
+    """The command line shows these in its summary; here nothing else would."""
+    preparation = result.intake.preparation
+    asked = {*preparation.exclude, preparation.weights}
+    omitted = [f"{name!r} ({why})" for name, why in result.intake.columns_left_out if name not in asked]
+    return [f"Columns left out: {listed(omitted)}."] if omitted and not preparation.columns else []
 
 
 def _several(value: Any) -> tuple[Any, ...]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bigmm.cli import options, text
+from bigmm.cli import input_options, options, text
 from bigmm.cli.lifecycle import Outcome, command
 from bigmm.cli.options import Options
 from bigmm.cli.progress import Display
@@ -14,13 +14,14 @@ from bigmm.errors import SettingsError, StorageError
 if TYPE_CHECKING:
     from bigmm.fitting.results import Result
     from bigmm.fitting.settings import Settings
-    from bigmm.sources.opening import Recipe
+    from bigmm.sources.opening import Input
 
 _SAVED = "The work so far is saved; run the same command to carry on."
 
 
 @command(
-    options.inputs,
+    input_options.inputs,
+    input_options.weights,
     click.option("-o", "--output", "run", metavar="RUN", required=True, help="Where the model and its checkpoints go."),
     click.option(
         "-k", "--components", type=options.component_counts, metavar="K", help="8, or several: 2..12 or 4,8,16."
@@ -57,13 +58,30 @@ def fit(given: Options, display: Display) -> Outcome:
     \b
     Examples:
       bigmm fit data.zarr -k 8 -o run.zarr
+      bigmm fit 'survey/*.parquet' --missing 99 --derive 'gr=g-r' --where 'r<24' --columns gr,r -k 5 -o run.zarr
       bigmm fit data.npy -k 2..12 --covariance full,diag -o sweep.zarr
       bigmm fit tonight.zarr --init-model last-night.zarr -o tonight-run.zarr
     """
-    return _outcome(_fit(_settings(given), options.recipe(given), given, display), given)
+    from bigmm.fitting import records, replay
+    from bigmm.storage.outputs import refuse_overlap
+
+    source, start = input_options.given_input(given), None
+    if given["init_model"]:
+        refuse_overlap(given["run"], [given["init_model"]])
+        start = records.load_model(given["init_model"]).result
+        source = replay.for_start(source, start)
+    return _outcome(_fit(_settings(given, start), source, given, display), given)
 
 
-@command(options.run, options.max_iter, options.candidate, options.running, options.device, when_stopped=_SAVED)
+@command(
+    options.run,
+    options.max_iter,
+    options.candidate,
+    input_options.scratch,
+    options.running,
+    options.device,
+    when_stopped=_SAVED,
+)
 def resume(given: Options, display: Display) -> Outcome:
     """Carry on a run, from the inputs and settings stored in it.
 
@@ -73,12 +91,13 @@ def resume(given: Options, display: Display) -> Outcome:
       bigmm resume run.zarr --max-iter 5000 --workers 8
     """
     from bigmm.fitting import records
+    from bigmm.sources.opening import Input
     from bigmm.storage.runs import Run
 
     stored = Run(given["run"]).load(records.Header, quietly=True)
     if stored.settings and stored.inputs and stored.inputs.recipe and (given["max_iter"] or not stored.result.finished):
         settings = replace(stored.settings, max_iter=given["max_iter"]) if given["max_iter"] else stored.settings
-        return _outcome(_fit(settings, stored.inputs.recipe, given, display), given)
+        return _outcome(_fit(settings, Input.of(stored.inputs.recipe), given, display), given)
     if given["max_iter"] or not stored.result.finished:
         raise StorageError(f"{given['run']} was not fitted from files. Carry on by calling fit in Python again.")
     return _outcome(Run(given["run"]).load(records.Header).result, given)
@@ -115,19 +134,16 @@ def inspect(given: Options, display: Display) -> Outcome:
     return Outcome(fields, "\n\n".join(sections))
 
 
-def _settings(given: Options) -> "Settings":
-    from bigmm.fitting import records
+def _settings(given: Options, start: "Result | None") -> "Settings":
     from bigmm.fitting.settings import Settings, Start
-    from bigmm.storage.outputs import refuse_overlap
 
-    if given["init_model"] is None:
+    if start is None:
         if given["components"] is None:
             raise SettingsError(
                 "Say how many components to fit, such as -k 8, or give a range to choose from: -k 2..12."
             )
         return options.build(Settings, given, covariance=given["covariance"] or ("full",))
-    refuse_overlap(given["run"], [given["init_model"]])
-    first = records.load_model(given["init_model"]).result.fitted.mixture
+    first = start.fitted.mixture
     implied = {"components": (first.n_components,), "covariance": (first.covariance_type,)}
     if any(given[name] not in (None, value) for name, value in implied.items()):
         raise SettingsError(
@@ -137,14 +153,12 @@ def _settings(given: Options) -> "Settings":
     return options.build(Settings, given, start=Start.of(first), **implied)
 
 
-def _fit(settings: "Settings", recipe: "Recipe", given: Options, display: Display) -> "Result":
+def _fit(settings: "Settings", source: "Input", given: Options, display: Display) -> "Result":
     from bigmm.fitting import job
     from bigmm.storage.runs import Run
 
     resources = options.resources(given)
-    return job.fit(
-        recipe.open(), settings, resources, Run(given["run"]), recipe, given.get("force", False), display.update
-    )
+    return job.fit(source, settings, resources, Run(given["run"]), given.get("force", False), display.update)
 
 
 def _outcome(result: "Result", given: Options) -> Outcome:

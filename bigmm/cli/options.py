@@ -10,7 +10,6 @@ import click
 
 if TYPE_CHECKING:
     from bigmm.engine.resources import Resources
-    from bigmm.sources.opening import Recipe
 
 Options = dict[str, Any]
 Decorator = Callable[[Any], Any]
@@ -66,11 +65,6 @@ n_rows = click.option(
     "-n", "--rows", "n_rows", type=row_count, metavar="N", required=True, help="Such as 5000, 2.5M or 1e9."
 )
 
-inputs = together(
-    click.argument("paths", metavar="INPUT...", nargs=-1, required=True),
-    click.option("--array", metavar="PATH", help="Which array of a Zarr group to read."),
-    click.option("--allow-missing-chunks", is_flag=True, help="Read absent Zarr chunks as the fill value."),
-)
 row_output = together(
     click.option("-o", "--output", metavar="OUT", required=True, help="Ending in .zarr, .parquet, .csv or .npy."), force
 )
@@ -107,10 +101,3 @@ def resources(options: Options) -> "Resources":
     from bigmm.engine.resources import Resources, parse_memory
 
     return build(Resources, options, memory=parse_memory(options["memory"]))
-
-
-def recipe(options: Options) -> "Recipe":
-    from bigmm.sources.files import absolute
-    from bigmm.sources.opening import Recipe
-
-    return build(Recipe, options, paths=tuple(map(absolute, options["paths"])))

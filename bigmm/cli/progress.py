@@ -36,13 +36,15 @@ class _Metered(Display):
         rate = rows_done / max(now - self._began, 1e-6)
         self._stage, self._rows_done, self._updated = stage, rows_done, now
         details = [f"{_short(rate)} rows/s"] if rows_done else []
-        if 0 < rows_done < n_rows:
+        if not n_rows:  # unknown, as while text is first read
+            details.insert(0, f"{_short(rows_done)} rows")
+        elif 0 < rows_done < n_rows:
             details.append(f"{_duration((n_rows - rows_done) / rate)} left")
         if log_likelihood is not None:
             details.append(f"log-likelihood {log_likelihood:.6f}")
-        self._show(stage, rows_done / n_rows, ", ".join(details))
+        self._show(stage, rows_done / n_rows if n_rows else None, ", ".join(details))
 
-    def _show(self, stage: str, share: float, details: str) -> None:
+    def _show(self, stage: str, share: float | None, details: str) -> None:
         raise NotImplementedError
 
 
@@ -56,9 +58,9 @@ class _Lines(_Metered):
     def note(self, message: str) -> None:
         click.echo(f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {message}", err=True)
 
-    def _show(self, stage: str, share: float, details: str) -> None:
+    def _show(self, stage: str, share: float | None, details: str) -> None:
         if details and (self._every_step or self._updated >= self._due):
-            self.note(f"{stage}: {share:.0%}, {details}")
+            self.note(f"{stage}: {details}" if share is None else f"{stage}: {share:.0%}, {details}")
             self._due = self._updated + min(max((self._updated - self._started) / 4, 1), 60)
 
 
@@ -76,9 +78,9 @@ class _Bar(_Metered):
     def close(self) -> None:
         click.echo(_ERASE_LINE, err=True, nl=False)
 
-    def _show(self, stage: str, share: float, details: str) -> None:
+    def _show(self, stage: str, share: float | None, details: str) -> None:
         if self._updated >= self._due:
-            line = f"{stage} [{'#' * round(15 * share):<15}] {details}"
+            line = f"{stage} [{'#' * round(15 * (share or 0)):<15}] {details}"
             click.echo(_ERASE_LINE + line[: shutil.get_terminal_size().columns - 1], err=True, nl=False)
             self._due = self._updated + 0.1
 

@@ -5,22 +5,26 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bigmm.cli import options, text
+from bigmm.cli import input_options, options, text
 from bigmm.cli.lifecycle import Outcome, command
 from bigmm.cli.options import Options
 from bigmm.cli.progress import Display
 
 if TYPE_CHECKING:
+    from bigmm.fitting.results import Result
     from bigmm.model.mixture import Mixture
+    from bigmm.sources.dataset import Dataset
+    from bigmm.sources.recipe import Recipe
     from bigmm.storage.formats import Batch
     from bigmm.storage.outputs import Output
 
 
 @command(
     options.run,
-    options.inputs,
+    input_options.inputs,
     options.row_output,
     click.option("--proba", is_flag=True, help="Also write each component's probability."),
+    input_options.name_list("--keep", metavar="ID,...", help="Copy these columns, or @file and @row, to the output."),
     options.candidate,
     options.running,
     options.device,
@@ -32,19 +36,33 @@ def predict(given: Options, display: Display) -> Outcome:
     Examples:
       bigmm predict run.zarr data.zarr -o labels.parquet
       bigmm predict run.zarr data.npy --proba -o labels.zarr
+      bigmm predict run.zarr events/ --keep id,@file -o labels.csv
     """
     from bigmm.engine.rows import stream_scores
     from bigmm.engine.session import open_session
+    from bigmm.engine.staging import open_input
+    from bigmm.fitting.replay import for_each_row
+    from bigmm.storage.formats import beside
 
-    output, resources = _output(given, given["run"], *given["paths"]), options.resources(given)
-    mixture, dataset = _model(given), options.recipe(given).open()
-    with open_session(resources) as session:
-        names = ["label", "log_density", "proba"][: 2 + given["proba"]]
-        scores = stream_scores(session, dataset, mixture, given["proba"])
-        return _write(output, (dict(zip(names, part, strict=False)) for part in scores), dataset.n_rows, display)
+    resources, (result, recipe) = options.resources(given), _fitted(given)
+    source = for_each_row(input_options.given_input(given), result, recipe)
+    output = _output(given, given["run"], *source.paths, *source.files)
+    output.check_keeping(source.keep)
+    with open_input(source, resources, display.update) as opened, open_session(resources) as session:
+        kept, n_left_out = opened.kept_columns(as_text=output.is_text), 0
+
+        def batches() -> Iterator["Batch"]:
+            nonlocal n_left_out
+            for scores in stream_scores(session, opened.dataset, result.fitted.mixture, given["proba"]):
+                n_left_out += int((scores.labels < 0).sum())
+                results = dict(zip(["label", "log_density", "proba"][: 2 + given["proba"]], scores, strict=False))
+                yield beside(kept(len(scores.labels)), results)
+
+        fields, written = _write(output, batches(), opened.dataset, display)
+    return Outcome(fields | {"n_rows_left_out": n_left_out}, written + text.cut(n_left_out, ", and have label -1"))
 
 
-@command(options.run, options.inputs, options.candidate, options.running, options.device)
+@command(options.run, input_options.inputs, input_options.weights, options.candidate, options.running, options.device)
 def score(given: Options, display: Display) -> Outcome:
     """Print the log-likelihood, BIC and AIC of a model on some rows.
 
@@ -54,16 +72,39 @@ def score(given: Options, display: Display) -> Outcome:
     """
     from bigmm.engine.rows import mean_log_likelihood
     from bigmm.engine.session import open_session
+    from bigmm.engine.staging import open_input
+    from bigmm.fitting.replay import for_model, with_fitted_weights
     from bigmm.model.criteria import criterion
 
-    resources, mixture, dataset = options.resources(given), _model(given), options.recipe(given).open()
-    with open_session(resources) as session:
+    resources, (result, recipe) = options.resources(given), _fitted(given)
+    source = with_fitted_weights(for_model(input_options.given_input(given), result, recipe), result)
+    with open_input(source, resources, display.update) as opened, open_session(resources) as session:
+        mixture, n_rows = result.fitted.mixture, opened.dataset.n_rows
         value, weight = mean_log_likelihood(
-            session, dataset, mixture, lambda n: display.update("scoring", n, dataset.n_rows)
+            session, opened.dataset, mixture, lambda n: display.update("scoring", n, n_rows)
         )
     criteria = {name: criterion(name, value, mixture.n_parameters, weight) for name in ("bic", "aic")}
-    fields = {"n_rows": dataset.n_rows, "log_likelihood": value, **criteria}
-    return Outcome(fields, f"{text.scores(fields)}, on {dataset.n_rows:,} rows")
+    fields = {"n_rows": n_rows, "n_rows_left_out": opened.n_rows_cut, "log_likelihood": value, **criteria}
+    return Outcome(fields, f"{text.scores(fields)}, on {n_rows:,} rows{text.cut(opened.n_rows_cut)}")
+
+
+@command(input_options.inputs, options.row_output, options.running)
+def convert(given: Options, display: Display) -> Outcome:
+    """Make a lasting copy of the features, with their names, that is quick to read.
+
+    \b
+    Example:
+      bigmm convert 'exports/*.csv.gz' --exclude id -o data.zarr
+    """
+    from bigmm.engine.staging import open_input
+
+    source = input_options.given_input(given)
+    output = _output(given, *source.paths, *source.files)
+    with open_input(source, options.resources(given), display.update) as opened:
+        fields, written = _copy(opened.dataset, output, given, display)
+    fields |= {"columns": source.columns, "columns_left_out": dict(source.features.left_out)}
+    fields |= {"n_rows_left_out": opened.n_rows_cut}
+    return Outcome(fields, "\n".join([written, *text.intake(fields)]))
 
 
 @command(
@@ -82,7 +123,8 @@ def sample(given: Options, display: Display) -> Outcome:
     Example:
       bigmm sample run.zarr -n 1M -o drawn.parquet
     """
-    return _draw(_model(given), _output(given, given["run"]), given, display)
+    result, _ = _fitted(given)
+    return _copy(_drawn(result.fitted.mixture, given, result.columns), _output(given, given["run"]), given, display)
 
 
 @command(
@@ -123,13 +165,14 @@ def generate(given: Options, display: Display) -> Outcome:
     mixture = random_mixture(size.form, size.n_components, size.n_features, given["separation"], given["seed"])
     if given["model"]:
         records.save_model(given["model"], Result.of(mixture), None, replace=given["force"])
-    return _draw(mixture, output, given, display)
+    return _copy(_drawn(mixture, given), output, given, display)
 
 
-def _model(given: Options) -> "Mixture":
+def _fitted(given: Options) -> tuple["Result", "Recipe | None"]:
     from bigmm.fitting.records import load_model
 
-    return load_model(given["run"], given["candidate"]).result.fitted.mixture
+    header = load_model(given["run"], given["candidate"])
+    return header.result, header.inputs.recipe if header.inputs else None
 
 
 def _output(given: Options, *inputs: str) -> "Output":
@@ -138,19 +181,24 @@ def _output(given: Options, *inputs: str) -> "Output":
     return Output(given["output"], inputs, given["force"])
 
 
-def _draw(mixture: "Mixture", output: "Output", given: Options, display: Display) -> Outcome:
-    from bigmm.engine.rows import stream_rows
-    from bigmm.engine.session import open_session
+def _drawn(mixture: "Mixture", given: Options, columns: tuple[str, ...] | None = None) -> "Dataset":
     from bigmm.sources.dataset import Dataset
     from bigmm.sources.drawn import DrawnSource
+
+    return Dataset((DrawnSource(mixture, given["n_rows"], given["dtype"], given["seed"]),), columns=columns)
+
+
+def _copy(dataset: "Dataset", output: "Output", given: Options, display: Display) -> Outcome:
+    from bigmm.engine.rows import stream_rows
+    from bigmm.engine.session import open_session
     from bigmm.storage.formats import MATRIX
 
-    dataset = Dataset((DrawnSource(mixture, given["n_rows"], given["dtype"], given["seed"]),))
     with open_session(options.resources(given)) as session:
-        return _write(output, ({MATRIX: rows} for rows in stream_rows(session, dataset)), dataset.n_rows, display)
+        batches = ({MATRIX: rows.astype(dataset.dtype, copy=False)} for rows in stream_rows(session, dataset))
+        return _write(output, batches, dataset, display)
 
 
-def _write(output: "Output", batches: Iterator["Batch"], n_rows: int, display: Display) -> Outcome:
+def _write(output: "Output", batches: Iterator["Batch"], dataset: "Dataset", display: Display) -> Outcome:
     def reported() -> Iterator["Batch"]:
         rows_done = 0
         for batch in batches:
@@ -158,8 +206,8 @@ def _write(output: "Output", batches: Iterator["Batch"], n_rows: int, display: D
             rows_done += len(next(iter(batch.values())))
             display.update("writing", rows_done, n_rows)
 
-    output.write(reported(), n_rows)
+    output.write(reported(), n_rows := dataset.n_rows, dataset.columns)
     return Outcome({"output": output.name, "n_rows": n_rows}, f"Wrote {n_rows:,} rows to {output.name}")
 
 
-COMMANDS = predict, score, sample, generate
+COMMANDS = predict, score, convert, sample, generate

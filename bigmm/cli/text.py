@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from bigmm.fitting.results import Result
     from bigmm.model.matching import Match
 
-_MOST_COMPONENTS, _MOST_COLUMNS, _MOST_STEPS = 40, 6, 20
+_MOST_COMPONENTS, _MOST_COLUMNS, _MOST_STEPS, _MOST_NAMES = 40, 6, 20, 30
 
 _ENDINGS = {
     "converged": "Converged",
@@ -20,7 +20,7 @@ _ENDINGS = {
 def describe(result: "Result", fields: dict[str, Any]) -> str:
     if not result.candidates:
         return f"Unfinished: the first pass over {result.n_rows:,} rows is not over, so there is no model yet."
-    sections = ["\n".join(_headline(result, fields)), _components(result)]
+    sections = ["\n".join([*_headline(result, fields), *intake(fields)]), _components(result)]
     if len(result.candidates) > 1:
         sections.append(_candidates(fields["candidates"], result.criterion))
     return "\n\n".join(sections)
@@ -49,6 +49,24 @@ def drift(matches: Sequence["Match"], other_name: str) -> str:
 
 def scores(fields: dict[str, Any]) -> str:
     return f"Log-likelihood {fields['log_likelihood']:.6f} a row, BIC {fields['bic']:,.2f}, AIC {fields['aic']:,.2f}"
+
+
+def intake(fields: dict[str, Any]) -> Iterator[str]:
+    """Which columns were used, and which columns and rows were not."""
+    from bigmm.sources.table import listed
+
+    if fields["columns"]:
+        yield f"Columns used: {listed(fields['columns'], _MOST_NAMES)}"
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in fields["columns_left_out"].items():
+        by_reason.setdefault(reason, []).append(name)
+    yield from (f"Left out ({reason}): {listed(names, _MOST_NAMES)}" for reason, names in by_reason.items())
+    if fields["n_rows_left_out"]:
+        yield f"Left out (by --where): {_counted(fields['n_rows_left_out'], 'row')}"
+
+
+def cut(n_rows: int | None, consequence: str = "") -> str:
+    return f"; {n_rows:,} failed --where{consequence}" if n_rows else ""
 
 
 def _headline(result: "Result", fields: dict[str, Any]) -> Iterator[str]:

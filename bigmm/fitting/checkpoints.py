@@ -7,7 +7,7 @@ from bigmm.errors import InputError, StorageError
 from bigmm.fitting import records
 from bigmm.fitting.records import Inputs, Record
 from bigmm.fitting.settings import Settings
-from bigmm.sources.dataset import Dataset
+from bigmm.sources.opening import Input
 from bigmm.storage.runs import Run
 
 _INTERVAL = 1.0  # seconds
@@ -17,8 +17,8 @@ _MOST_OVERHEAD = 0.05
 class Checkpointer:
     """Saves the latest record that it was offered when one is due, and again as the job ends for any reason."""
 
-    def __init__(self, run: Run | None, dataset: Dataset, stamp: str | None) -> None:
-        self.run, self.dataset, self.stamp = run, dataset, stamp
+    def __init__(self, run: Run | None, given: Input, stamp: str | None) -> None:
+        self.run, self.given, self.stamp = run, given, stamp
         self._unsaved: Callable[[], Record] | None = None
         self._due = time.monotonic() + _INTERVAL
 
@@ -31,22 +31,28 @@ class Checkpointer:
         if self._unsaved is None:
             return
         began = time.monotonic()
-        if self.dataset.stamp() != self.stamp:
+        if self.stamp and self.given.stamp() != self.stamp:
             self._unsaved = None
-            raise InputError(f"{self.dataset.name} changed during the fit. Run it again once the data is settled.")
+            raise InputError(f"{self.given.name} changed during the fit. Run it again once the data is settled.")
         if self.run:
             records.save(self.run, self._unsaved())
         self._unsaved, ended = None, time.monotonic()
         self._due = ended + max(_INTERVAL, (ended - began) / _MOST_OVERHEAD)
 
 
-def refuse_other_job(run: Run, stored: Record, settings: Settings, inputs: Inputs) -> None:
+def refuse_other_request(run: Run, stored: Record, settings: Settings, given: Input) -> None:
+    """What can be refused before the input is opened."""
     if stored.settings is None or stored.inputs is None:
         raise _refusal(run, "holds a saved model, not a fit that can go on")
+    preparation = stored.result.intake.preparation
+    if difference := settings.difference_from(stored.settings) or given.preparation.difference_from(preparation):
+        raise _refusal(run, f"was fitted with {difference}")
+
+
+def refuse_other_data(run: Run, stored: Record, inputs: Inputs) -> None:
+    assert stored.inputs
     if stored.inputs.description != inputs.description:
         raise _refusal(run, f"was fitted to other data: {stored.inputs.description}, not {inputs.description}")
-    if difference := settings.difference_from(stored.settings):
-        raise _refusal(run, f"was fitted with {difference}")
     if None not in (inputs.digest, stored.inputs.digest) and inputs.digest != stored.inputs.digest:
         raise _refusal(run, "was fitted to other data: the input has the same shape, but its values have changed")
 

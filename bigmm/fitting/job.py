@@ -1,7 +1,7 @@
 """A fit from end to end: check, survey, loop and save."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -12,23 +12,24 @@ from bigmm.engine.passes import Passes
 from bigmm.engine.resources import Resources
 from bigmm.engine.samples import Sample
 from bigmm.engine.session import Session, open_session
+from bigmm.engine.staging import open_input
 from bigmm.engine.survey import Survey, survey
 from bigmm.errors import BigmmError, InputError
 from bigmm.fitting import records
 from bigmm.fitting.algorithms import Algorithm, algorithm_for
-from bigmm.fitting.checkpoints import Checkpointer, refuse_other_job
+from bigmm.fitting.checkpoints import Checkpointer, refuse_other_data, refuse_other_request
 from bigmm.fitting.columns import Columns
-from bigmm.fitting.footprint import Footprint
+from bigmm.fitting.footprint import Footprint, refuse_oversized
 from bigmm.fitting.ladder import Ladder
 from bigmm.fitting.loop import iterate
 from bigmm.fitting.problem import Problem, model_sizes
 from bigmm.fitting.records import Inputs, Record
-from bigmm.fitting.results import Result
+from bigmm.fitting.results import Intake, Result
 from bigmm.fitting.selection import result_of
 from bigmm.fitting.settings import Settings
 from bigmm.fitting.state import FitState
 from bigmm.sources.dataset import Dataset
-from bigmm.sources.opening import Recipe
+from bigmm.sources.opening import Input
 from bigmm.storage.outputs import refuse_overlap
 from bigmm.storage.runs import Run
 
@@ -40,24 +41,50 @@ Listener = Callable[[str, int, int, float | None], None]
 
 
 def fit(
-    dataset: Dataset,
+    given: Input,
     settings: Settings,
     resources: Resources,
     run: Run | None = None,
-    recipe: Recipe | None = None,
     force: bool = False,
     on_progress: Listener = lambda *_: None,
 ) -> Result:
     """Fit, or carry on the fit that `run` holds."""
-    job = _Job(dataset, settings, resources, run, Inputs.of(dataset, recipe), on_progress)
+    stamp = given.stamp()
+    opening = partial(_opened_job, given, stamp, settings, resources, run, on_progress)
     if run is None:
-        return job.complete(None)
-    refuse_overlap(run.name, recipe.paths if recipe else ())
+        with opening() as job:
+            return job.complete(None)
+    refuse_overlap(run.name, [*given.paths, *given.files])
     with run.writing():
         stored = None if force else run.load_if_any(Record)
-        if stored and (stored.state or stored.result.finished):
+        if not (stored and (stored.state or stored.result.finished)):
+            with opening() as job:
+                return job.begin(run, force)
+        refuse_other_request(run, stored, settings, given)
+        if _is_done(stored, settings, given, stamp):
+            run.publish(records.model_arrays(stored.result))
+            return stored.result
+        with opening() as job:
             return job.resume(run, stored)
-        return job.begin(run, force)
+
+
+def _is_done(stored: Record, settings: Settings, given: Input, stamp: str | None) -> bool:
+    """Whether the run has the answer to this very request, so that the input need not be opened."""
+    assert stored.inputs
+    assert stored.settings
+    same_input = stamp is not None and (stamp, given.recipe) == (stored.inputs.stamp, stored.inputs.recipe)
+    return stored.result.finished and same_input and settings.iteration_limit == stored.settings.iteration_limit
+
+
+@contextlib.contextmanager
+def _opened_job(
+    given: Input, stamp: str | None, settings: Settings, resources: Resources, run: Run | None, on_progress: Listener
+) -> Iterator["_Job"]:
+    refuse_oversized(settings, len(given.features.names), resources.memory)
+    with open_input(given, resources, lambda stage, done, total: on_progress(stage, done, total, None)) as opened:
+        intake = Intake(given.preparation, given.features.left_out, opened.n_rows_cut, given.features.warnings)
+        inputs, checkpointer = Inputs.of(opened.dataset, given.recipe, stamp), Checkpointer(run, given, stamp)
+        yield _Job(opened.dataset, settings, resources, checkpointer, inputs, intake, on_progress)
 
 
 class _Job:
@@ -66,12 +93,13 @@ class _Job:
         dataset: Dataset,
         settings: Settings,
         resources: Resources,
-        run: Run | None,
+        checkpointer: Checkpointer,
         inputs: Inputs,
+        intake: Intake,
         on_progress: Listener,
     ) -> None:
         self.dataset, self.settings, self.resources, self.inputs = dataset, settings, resources, inputs
-        self.on_progress, self.checkpointer = on_progress, Checkpointer(run, dataset, inputs.stamp)
+        self.on_progress, self.checkpointer = on_progress, checkpointer
         if dataset.n_rows < (k := max(settings.components)):
             raise InputError(f"{dataset.name} has {dataset.n_rows} rows, fewer than the {k} components asked for.")
         if settings.start and settings.start.means is not None and settings.start.means.shape[1] != dataset.n_features:
@@ -88,6 +116,7 @@ class _Job:
             columns=dataset.columns,
             criterion=settings.criterion,
             algorithm=settings.algorithm,
+            intake=intake,
         )
 
     def begin(self, run: Run, force: bool) -> Result:
@@ -100,7 +129,7 @@ class _Job:
             return self.complete(None, once_checked=if_refused.pop_all)
 
     def resume(self, run: Run, stored: Record) -> Result:
-        refuse_other_job(run, stored, self.settings, self.inputs)
+        refuse_other_data(run, stored, self.inputs)
         assert stored.inputs
         assert stored.settings
         assert stored.state
@@ -108,10 +137,7 @@ class _Job:
             self.inputs = replace(self.inputs, digest=stored.inputs.digest)
         if self.settings.iteration_limit != stored.settings.iteration_limit:  # other models may now be in the pass
             stored = replace(stored, state=replace(stored.state, partial=None))
-        elif stored.result.finished and self.inputs == stored.inputs:
-            run.publish(records.model_arrays(stored.result))
-            return stored.result
-        return self.complete(stored, once_checked=lambda: refuse_other_job(run, stored, self.settings, self.inputs))
+        return self.complete(stored, once_checked=lambda: refuse_other_data(run, stored, self.inputs))
 
     def complete(self, stored: Record | None, once_checked: Callable[[], object] = lambda: None) -> Result:
         with open_session(self.resources) as session:

@@ -11,7 +11,7 @@ from bigmm.fitting.results import Result
 from bigmm.fitting.settings import Settings
 from bigmm.fitting.state import FitState
 from bigmm.sources.dataset import Dataset
-from bigmm.sources.opening import Recipe
+from bigmm.sources.recipe import Recipe
 from bigmm.storage.runs import MODEL_ARRAYS, Run
 
 
@@ -25,9 +25,9 @@ class Inputs:
     digest: str | None = None
 
     @classmethod
-    def of(cls, dataset: Dataset, recipe: Recipe | None) -> "Inputs":
-        weighted = ", weighted" if dataset.weights else ""
-        return cls(recipe, f"{dataset.n_rows:,} x {dataset.n_features} {dataset.dtype}{weighted}", dataset.stamp())
+    def of(cls, dataset: Dataset, recipe: Recipe | None, stamp: str | None) -> "Inputs":
+        weighted = ", weighted" if dataset.weighted else ""
+        return cls(recipe, f"{dataset.n_rows:,} x {dataset.n_features} {dataset.dtype}{weighted}", stamp)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,11 +1,12 @@
 """What a fit has found so far. A run stores this beside the state, and readers need nothing else."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from bigmm.errors import SettingsError
 from bigmm.model.criteria import criterion
 from bigmm.model.gaps import Gaps
 from bigmm.model.mixture import Mixture
+from bigmm.sources.recipe import Preparation
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,16 @@ class Fitted:
         return criterion(name, self.log_likelihood, self.mixture.n_parameters, total_weight, self.entropy)
 
 
+@dataclass(frozen=True)
+class Intake:
+    """How the features were made from the input, and what of it they leave out."""
+
+    preparation: Preparation = field(default_factory=Preparation)
+    columns_left_out: tuple[tuple[str, str], ...] = ()  # each one's name, and why
+    n_rows_left_out: int | None = 0
+    warnings: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Result:
     finished: bool
@@ -47,6 +58,7 @@ class Result:
     n_passes: int = 0
     sample_work: float = 0.0
     data_warnings: tuple[str, ...] = ()
+    intake: Intake = field(default_factory=Intake)
 
     @classmethod
     def of(cls, mixture: Mixture) -> "Result":
@@ -59,7 +71,7 @@ class Result:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return self.data_warnings + (self.fitted.warnings if self.candidates else ())
+        return self.intake.warnings + self.data_warnings + (self.fitted.warnings if self.candidates else ())
 
     def choosing(self, name: str | int | None) -> "Result":
         """Pick another candidate by its name, such as full-8, or by a number of components that only one has."""

@@ -1,5 +1,6 @@
 """A result as plain, strictly JSON-ready values."""
 
+from dataclasses import asdict
 from typing import Any
 
 from bigmm.fitting.results import Fitted, Result
@@ -21,6 +22,9 @@ def summary(result: Result) -> dict[str, Any]:
         "total_weight": result.total_weight,
         "n_features": result.n_features,
         "columns": result.columns,
+        "columns_left_out": dict(result.intake.columns_left_out),
+        "n_rows_left_out": result.intake.n_rows_left_out,
+        "recipe": asdict(result.intake.preparation),
         **{name: table[result.chosen][name] if table else None for name in _MODEL_FIELDS},
         **{name: getattr(fitted.mixture, name).tolist() if fitted else None for name in MODEL_ARRAYS},
         "algorithm": result.algorithm,

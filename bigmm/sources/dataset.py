@@ -8,9 +8,7 @@ import numpy as np
 from dask.task_spec import GraphNode, Task
 
 from bigmm.errors import InputError
-from bigmm.sources.source import Graph, Source
-
-_LARGEST_ALIGNED_BLOCK = 2**27  # bytes
+from bigmm.sources.source import Graph, Rows, Source, describe_excess
 
 
 @dataclass(frozen=True)
@@ -20,6 +18,7 @@ class Place:
     source_name: str
     row_in_source: int
     row: int
+    columns: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,26 +36,19 @@ class Block:
         magnitudes = np.nan_to_num(np.abs(self.rows, dtype=np.float64), nan=0, posinf=np.inf)
         row, column = np.unravel_index(magnitudes.argmax(), magnitudes.shape)
         value = self.rows[row, column]
-        what = "NaN" if np.isnan(value) else "an infinite value" if np.isinf(value) else f"too large a value, {value},"
-        return InputError(
-            f"{self.place.source_name} has {what} at row {self.place.row_in_source + row}, column {column} "
-            "(counting from 0). Remove or replace it."
-        )
+        where = f"row {self.place.row_in_source + row}, column {column} (counting from 0)"
+        if self.place.columns:
+            where = f"row {self.place.row_in_source + row} (counting from 0), column {self.place.columns[column]!r}"
+        return InputError(f"{self.place.source_name} has {describe_excess(value)} at {where}. Remove or replace it.")
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
     sources: tuple[Source, ...]
-    weights: Source | None = None  # one column
+    weights: Source | None = None  # one column, unless the sources bring their own
     columns: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
-        first = self.sources[0]
-        for source in self.sources:
-            if source.n_features != first.n_features:
-                raise InputError(
-                    f"{source.name} has {source.n_features} columns, but {first.name} has {first.n_features}."
-                )
         if not self.n_rows:
             raise InputError(f"{self.name} has no rows.")
         if self.weights is not None and self.weights.n_rows != self.n_rows:
@@ -79,17 +71,17 @@ class Dataset:
         return np.result_type(*{source.dtype for source in self.sources})
 
     @property
+    def weighted(self) -> bool:
+        return self.weights is not None or any(source.weighted for source in self.sources)
+
+    @cached_property
     def row_bytes(self) -> int:
-        return self.n_features * self.dtype.itemsize + (8 if self.weights is not None else 0)
+        return self.n_features * self.dtype.itemsize + 8 * self.weighted
 
     @property
     def allows_float32(self) -> bool:
         """Whether float32 holds every value exactly, and there are enough of them for its speed to matter."""
         return bool(np.can_cast(self.dtype, np.float32)) and self.n_rows * self.n_features >= 2**20
-
-    def stamp(self) -> str | None:
-        stamps = [source.stamp() for source in (*self.sources, self.weights) if source is not None]
-        return None if None in stamps else ",".join(map(str, stamps))
 
 
 class _Span(NamedTuple):
@@ -106,10 +98,11 @@ class Blocks:
         self._spans: list[_Span] = []
         self._tasks = {}
         for number, source in enumerate(dataset.sources):
-            first, starts = self.edges[-1], range(0, source.n_rows, _aligned(rows, most, source))
+            first, starts = self.edges[-1], source.starts(rows, most)
             if starts:
                 self._tasks[number] = source.tasks([*starts, source.n_rows])
-                self._spans += [_Span(number, i, Place(source.name, at, first + at)) for i, at in enumerate(starts)]
+                places = (Place(source.name, at, first + at, dataset.columns) for at in starts)
+                self._spans += [_Span(number, i, place) for i, place in enumerate(places)]
                 self.edges += [first + at for at in (*starts[1:], source.n_rows)]
         self._weight_tasks = None if dataset.weights is None else dataset.weights.tasks(self.edges)
 
@@ -128,7 +121,9 @@ class Blocks:
         return Task(None, _block, rows, weights, span.place), graph | weights_graph
 
 
-def _block(rows: np.ndarray, weights: np.ndarray | None, place: Place) -> Block:
+def _block(rows: np.ndarray | Rows, weights: np.ndarray | None, place: Place) -> Block:
+    if isinstance(rows, Rows):
+        return Block(rows.values, rows.weights, place)
     if weights is not None:
         weights = weights.astype(np.float64, copy=False).ravel()
         if not (weights.min() >= 0 and weights.max() < np.inf):
@@ -137,10 +132,3 @@ def _block(rows: np.ndarray, weights: np.ndarray | None, place: Place) -> Block:
                 f"The weight of row {place.row + row} is {weights[row]}, but weights must be finite and not negative."
             )
     return Block(np.asarray(rows), weights, place)
-
-
-def _aligned(rows: int, most: int | None, source: Source) -> int:
-    """Whole chunks, unless a band of chunks is far larger than a block should be and can be read in parts."""
-    largest = max(_LARGEST_ALIGNED_BLOCK, source.chunk_bytes) // (source.n_features * source.dtype.itemsize)
-    step = min(source.chunk_rows, max(largest, 1), most or source.chunk_rows)
-    return max(rows // step, 1) * step

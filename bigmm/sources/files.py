@@ -1,10 +1,21 @@
-"""Input files, local or behind an fsspec URL."""
+"""Input files, local or behind an fsspec URL: their names, their order and whether they have changed."""
 
 import hashlib
+import logging
 import os
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fsspec.core import url_to_fs
+
+from bigmm.errors import InputError
+
+ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
+
+_DATA_ENDINGS = "csv|tsv|tab|psv|txt|dat|data|parquet|parq|pq|h5|hdf5|hdf|he5|nc|npy|npz|gz|bz2|xz|zst|lz4|zip|c\\d+"
+_DATA_FILE = re.compile(rf"(?!readme|licen[cs]e)([^.]*|.*\.({_DATA_ENDINGS}))", re.IGNORECASE)
+_HIDDEN = re.compile(r"(^|/)(\.|_[^=/]*(/|$))")  # such as .part-0.crc and _SUCCESS, but not _day=3/
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -13,18 +24,97 @@ def absolute(path: str | os.PathLike[str]) -> str:
     return name.rstrip("/") if "://" in name else os.path.realpath(os.path.expanduser(name))  # noqa: PTH111
 
 
+def public(path: str) -> str:
+    """The path without a password or a signed query, fit to be stored and shown."""
+    path = re.sub(r"(https?://)(?:[^/]*@)?([^?#]*).*", r"\1\2", path)
+    return re.sub(r"://[^/:]*:[^/]*@", "://", path)
+
+
+def locate(path: str) -> tuple[Any, str]:
+    """The file system of a path, and its name there."""
+    try:
+        return url_to_fs(path)
+    except (ImportError, ValueError) as error:
+        raise InputError(f"{public(path)} cannot be opened: {error}") from error
+
+
+def open_file(path: str) -> Any:
+    fs, location = locate(path)
+    return fs.open(location)
+
+
+def is_zarr(path: str) -> bool:
+    fs, location = locate(path)
+    return any(fs.exists(f"{location}/{name}") for name in ZARR_METADATA)
+
+
+def expand(path: str) -> list[str]:
+    """The files and Zarr stores that a path, folder or glob stands for, in natural order."""
+    fs, location = locate(path)
+    if fs.isfile(location) or is_zarr(path):
+        return [path]
+    if fs.isdir(location):
+        return _folder_content(path)
+    if not (wildcard := re.search(r"[^/]*[*?[]", location)):
+        raise InputError(f"{public(path)} does not exist.")
+    root, pattern = location[: wildcard.start()], location[wildcard.start() :]
+    names = [match.removeprefix(root) for match in fs.glob(location)]
+    names = [name for name in names if _HIDDEN.search(pattern) or not _HIDDEN.search(name)]
+    if not names:
+        raise InputError(f"No file matches {public(path)}.")
+    matches = (path.removesuffix(pattern) + name for name in sorted(names, key=_natural))
+    return list(dict.fromkeys(file for match in matches for file in expand(match)))
+
+
 def list_files(path: str) -> dict[str, dict[str, Any]]:
     """The details of a file, or of every file in a folder, by path relative to it."""
-    fs, root = url_to_fs(path)
+    fs, root = locate(path)
     fs.invalidate_cache(root)
-    return {name[len(root) :].lstrip("/"): info for name, info in fs.find(root, detail=True).items()}
+    found = {root: fs.info(root)} if fs.isfile(root) else fs.find(root, detail=True)
+    return {name[len(root) :].lstrip("/"): info for name, info in found.items()}
 
 
-def stamp_files(path: str) -> str | None:
+def stamp_files(paths: Iterable[str]) -> str | None:
     """A digest of names, sizes and modification times; None where the file system keeps no times."""
-    entries = sorted(
-        (name, info["size"], str(info.get("mtime") or info.get("LastModified") or ""))
-        for name, info in list_files(path).items()
-    )
-    dated = entries and all(time for _, _, time in entries)
+    entries = [
+        (path.rpartition("/")[2], name, info["size"], str(info.get("mtime") or info.get("LastModified") or ""))
+        for path in paths
+        for name, info in sorted(list_files(path).items())
+    ]
+    dated = entries and all(time for *_, time in entries)
     return hashlib.sha256(repr(entries).encode()).hexdigest()[:32] if dated else None
+
+
+def _folder_content(folder: str) -> list[str]:
+    names = list(list_files(folder))
+    if any(re.search(r"(^|/)_delta_log/|\.metadata\.json$", name) for name in names):
+        raise InputError(
+            f"{public(folder)} is a Delta or Iceberg table, whose files may hold deleted rows. Export it to Parquet."
+        )
+    found = sorted(set(_data_among(names, folder)), key=_natural)
+    if not found:
+        raise InputError(f"{public(folder)} holds no data files. Name the files themselves, or give a glob.")
+    return [f"{folder}/{name}" for name in found]
+
+
+def _data_among(names: list[str], folder: str) -> Iterator[str]:
+    parts = (name.rpartition("/") for name in names)
+    stores = {parent for parent, _, base in parts if base in ZARR_METADATA and not _HIDDEN.search(parent)}
+    passed_over = []
+    for name in names:
+        parents = (name[: slash.start()] for slash in re.finditer("/", name))
+        if store := next((parent for parent in parents if parent in stores), None):
+            yield store
+        elif not _HIDDEN.search(name):
+            if _DATA_FILE.fullmatch(name.rpartition("/")[2]):
+                yield name
+            else:
+                passed_over.append(name)
+    if passed_over:
+        message = "Files in %s that are not named as data are passed over: %s."
+        logging.getLogger("bigmm").warning(message, public(folder), ", ".join(sorted(passed_over)[:5]))
+
+
+def _natural(name: str) -> tuple[list[Any], str]:
+    """Puts part-2 before part-10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))], name

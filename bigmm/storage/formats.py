@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,46 +12,74 @@ import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec
 
-Batch = dict[str, np.ndarray]  # named columns; a 2D one is a run of numbered columns
-MATRIX = "x"  # the name of the only entry in a batch of plain rows
+from bigmm.errors import StorageError
+from bigmm.sources.table import made_up_names
+
+Batch = dict[str, Any]  # NumPy results, where a 2D one is a run of numbered columns, and kept Arrow columns
+Names = tuple[str, ...] | None  # of the columns of plain rows
+MATRIX = ""  # the name of the only entry in a batch of plain rows
+
+RESULT_NAME = re.compile(r"label|log_density|proba(_\d+)?")
 
 _MARK = {"written_by": "bigmm"}
 _NPY_HEADER_BYTES = 320  # valid, but longer than NumPy's own for a matrix, which marks the file
 
 
 class Format(NamedTuple):
-    write: Callable[[Path, Iterator[Batch], int], None]
+    write: Callable[[Path, Iterator[Batch], int, Names], None]
     is_ours: Callable[[Path], bool]
 
 
-def _write_zarr(path: Path, batches: Iterator[Batch], n_rows: int) -> None:
+def beside(kept: Batch, results: Batch) -> Batch:
+    """The input's columns and then the results. A kept `label` becomes `input_label`."""
+    return {f"input_{name}" if RESULT_NAME.fullmatch(name) else name: values for name, values in kept.items()} | results
+
+
+def _write_zarr(path: Path, batches: Iterator[Batch], n_rows: int, columns: Names) -> None:
+    batches = ({name: _as_numpy(name, values) for name, values in batch.items()} for batch in batches)
     first, start = next(batches), 0
     if MATRIX not in first:
         zarr.create_group(path, attributes=dict(_MARK))
-    arrays = {
-        name: zarr.create_array(
-            path,
-            name=None if name == MATRIX else name,
-            shape=(n_rows, *values.shape[1:]),
-            chunks=values.shape if 2 * len(values) > n_rows or values.nbytes > 2**16 else (2**13, *values.shape[1:]),
-            dtype=values.dtype,
-            compressors=[Crc32cCodec()],  # compression saves little on floats, and would slow every pass
-            attributes=dict(_MARK),
-            config={"write_empty_chunks": True},
-        )
-        for name, values in first.items()
-    }
+    attributes = {**_MARK, "columns": columns} if columns and MATRIX in first else _MARK
+    arrays = {name: _create_array(path, name, values, n_rows, attributes) for name, values in first.items()}
     for batch in chain([first], batches):
         for name, values in batch.items():
             arrays[name][start : start + len(values)] = values
         start += len(values)
 
 
+def _create_array(path: Path, name: str, first: np.ndarray, n_rows: int, attributes: dict[str, Any]) -> zarr.Array:
+    least = min(n_rows, max(2**13 if first.ndim == 1 else 2**22 // first[:1].nbytes, 1))  # whatever the first batch
+    return zarr.create_array(
+        path,
+        name=name.replace("/", "_") or None,
+        shape=(n_rows, *first.shape[1:]),
+        chunks=(len(first) if first.nbytes > 2**16 else least, *first.shape[1:]),
+        dtype=first.dtype,
+        compressors=[Crc32cCodec()],  # compression saves little on floats, and would slow every pass
+        attributes=dict(attributes),
+        config={"write_empty_chunks": True},
+    )
+
+
+def _as_numpy(name: str, values: Any) -> np.ndarray:
+    if isinstance(values, np.ndarray):
+        return values
+    from pyarrow import types
+
+    if "string" in str(values.type) and not types.is_nested(values.type):
+        return np.array(values.cast("string").fill_null("").to_numpy(), np.dtypes.StringDType())
+    array = np.asarray(values.to_numpy())
+    if array.dtype == object or (values.null_count and types.is_integer(values.type)):
+        raise StorageError(f"Zarr cannot hold column {name!r}, of type {values.type} or with gaps. Write Parquet.")
+    return array
+
+
 def _is_our_zarr(path: Path) -> bool:
-    return bool(json.loads((path / "zarr.json").read_bytes())["attributes"] == _MARK)
+    return bool(json.loads((path / "zarr.json").read_bytes())["attributes"].items() >= _MARK.items())
 
 
-def _write_npy(path: Path, batches: Iterator[Batch], n_rows: int) -> None:
+def _write_npy(path: Path, batches: Iterator[Batch], n_rows: int, columns: Names) -> None:
     with path.open("wb") as file:
         for batch in batches:
             matrix = np.ascontiguousarray(batch[MATRIX] if MATRIX in batch else np.column_stack([*batch.values()]))
@@ -72,13 +100,13 @@ def _is_our_npy(path: Path) -> bool:
     return header == _npy_header(fields["descr"], fields["shape"])
 
 
-def _write_parquet(path: Path, batches: Iterator[Batch], n_rows: int) -> None:
+def _write_parquet(path: Path, batches: Iterator[Batch], n_rows: int, columns: Names) -> None:
     import pyarrow.parquet
 
-    def writer(schema: Any) -> Any:
-        return pyarrow.parquet.ParquetWriter(path, schema, use_dictionary=["label"])
-
-    _write_tables(batches, writer)
+    first = next(tables := _tables(batches, columns))
+    with pyarrow.parquet.ParquetWriter(path, first.schema, use_dictionary=["label", "@file"]) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
 
 
 def _is_our_parquet(path: Path) -> bool:
@@ -87,39 +115,32 @@ def _is_our_parquet(path: Path) -> bool:
     return bool(pyarrow.parquet.read_schema(path).metadata == {b"written_by": b"bigmm"})
 
 
-def _write_csv(path: Path, batches: Iterator[Batch], n_rows: int) -> None:
-    import pyarrow.csv
+def _write_csv(path: Path, batches: Iterator[Batch], n_rows: int, columns: Names) -> None:
+    from bigmm.storage.csv_output import write_csv
 
-    def writer(schema: Any) -> Any:
-        # CSV has no room for a mark, and x0,x1 is a common header. In quotes it is not.
-        options = pyarrow.csv.WriteOptions(quoting_header="none" if "label" in schema.names else "needed")
-        return pyarrow.csv.CSVWriter(path, schema, write_options=options)
-
-    _write_tables(batches, writer)
+    write_csv(path, _tables(batches, columns))
 
 
 def _is_our_csv(path: Path) -> bool:
-    with path.open("rb") as file:
-        return bool(re.fullmatch(rb'(label,log_density(,proba_\d+)*|"x0"(,"x\d+")*)\n', file.readline(2**24)))
+    from bigmm.storage.csv_output import is_our_csv
+
+    return is_our_csv(path)
 
 
-def _write_tables(batches: Iterable[Batch], open_writer: Callable[[Any], Any]) -> None:
+def _tables(batches: Iterator[Batch], columns: Names) -> Iterator[Any]:
     import pyarrow
 
-    tables = (pyarrow.table(dict(_flat_columns(batch)), metadata=_MARK) for batch in batches)
-    first = next(tables)
-    with open_writer(first.schema) as writer:
-        for table in chain([first], tables):
-            writer.write_table(table)
+    return (pyarrow.table(dict(_flat_columns(batch, columns)), metadata=_MARK) for batch in batches)
 
 
-def _flat_columns(batch: Batch) -> Iterator[tuple[str, np.ndarray]]:
+def _flat_columns(batch: Batch, columns: Names) -> Iterator[tuple[str, Any]]:
     for name, values in batch.items():
-        if values.ndim == 1:
+        if name == MATRIX:
+            yield from zip(columns or made_up_names(values.shape[1]), values.T, strict=True)
+        elif getattr(values, "ndim", 1) == 1:
             yield name, values
         else:
-            prefix = name if name == MATRIX else f"{name}_"
-            yield from ((f"{prefix}{j}", column) for j, column in enumerate(values.T))
+            yield from ((f"{name}_{j}", column) for j, column in enumerate(values.T))
 
 
 FORMATS = {

@@ -2,13 +2,13 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from bigmm.errors import SettingsError, StorageError
-from bigmm.sources.files import absolute
+from bigmm.sources.files import absolute, public
 from bigmm.storage import durability
-from bigmm.storage.formats import FORMATS, Batch
+from bigmm.storage.formats import FORMATS, Batch, Names
 
 
 def refuse_overlap(output: str, inputs: Iterable[str]) -> None:
@@ -17,7 +17,7 @@ def refuse_overlap(output: str, inputs: Iterable[str]) -> None:
     for name in inputs:
         source = f"{absolute(name)}/"
         if source.startswith(target) or target.startswith(source):
-            raise StorageError(f"The output {output} overlaps the input {name}. Choose another output.")
+            raise StorageError(f"The output {output} overlaps the input {public(name)}. Choose another output.")
 
 
 class Output:
@@ -30,27 +30,32 @@ class Output:
         if "://" in absolute(path):
             raise StorageError(f"Rows can be written only to local paths, not to {path}.")
         self.name, self.path, self.format, self.force = path, Path(absolute(path)), FORMATS[ending], force
+        self.is_text = ending == ".csv"
         refuse_overlap(path, inputs)
         self._refuse_existing()
 
-    def write(self, batches: Iterator[Batch], n_rows: int) -> None:
+    def check_keeping(self, columns: Sequence[str]) -> None:
+        if columns and self.format is FORMATS[".npy"]:
+            raise SettingsError("A .npy file is a plain matrix, with no room for --keep. Write Parquet, CSV or Zarr.")
+
+    def write(self, batches: Iterator[Batch], n_rows: int, columns: Names = None) -> None:
         """Write beside the destination, and move into place at the end. A killed job's draft is reused."""
         drafts = self.path.with_name(f".{self.path.name}.partial")
         try:
             drafts.mkdir(parents=True, exist_ok=True)
             with durability.exclusive(drafts, self.name):
                 try:
-                    self._write_through(drafts, batches, n_rows)
+                    self._write_through(drafts, batches, n_rows, columns)
                 finally:
                     shutil.rmtree(drafts, ignore_errors=True)
         except OSError as error:
             raise StorageError(f"Cannot write {self.name} ({error.strerror or error}).") from error
 
-    def _write_through(self, drafts: Path, batches: Iterator[Batch], n_rows: int) -> None:
+    def _write_through(self, drafts: Path, batches: Iterator[Batch], n_rows: int, columns: Names) -> None:
         new, old = drafts / "new", drafts / "old"
         for leftover in new, old:
             shutil.rmtree(leftover, ignore_errors=True)
-        self.format.write(new, batches, n_rows)
+        self.format.write(new, batches, n_rows, columns)
         durability.sync_tree(new)
         self._refuse_existing()
         if self.path.is_dir():

@@ -10,7 +10,7 @@ from bigmm.engine.resources import Resources
 from bigmm.engine.samples import pick_rows
 from bigmm.engine.session import open_session
 from bigmm.model.mixture import Mixture
-from bigmm.sources.opening import open_data
+from bigmm.sources.opening import as_input
 from tests import oracle
 from tests.support import assert_same_model, clusters, parameters, start_from
 
@@ -22,7 +22,9 @@ def test_a_pass_serves_several_models_and_goes_on_from_any_segment(rng):
     models = [oracle.random_model(rng, k, 3, form) for k, form in [(1500, "diag"), (2, "full")]]
     mixtures = [Mixture(model[3], *model[:3]) for model in models]
     with open_session(Resources()) as session:
-        passes = Passes(session, open_data(X, weights), [Size.of(mixture) for mixture in mixtures], single=False)
+        passes = Passes(
+            session, as_input(X, weights).in_place(), [Size.of(mixture) for mixture in mixtures], single=False
+        )
         *earlier, whole = passes.run(mixtures)
         resumed = [list(passes.run(mixtures, partial))[-1] for partial in earlier]
     assert resumed

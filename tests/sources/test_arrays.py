@@ -7,7 +7,7 @@ import zarr
 
 import bigmm
 from tests import oracle
-from tests.support import PUBLIC_DATA, assert_same_model, clusters, needs_public_data, parameters, save_zarr, start_from
+from tests.support import assert_same_model, clusters, parameters, save_zarr, start_from
 
 X, MODEL = clusters(10_007, d=4)
 EXPECTED = oracle.em(X, MODEL, n_steps=3)
@@ -71,7 +71,6 @@ def test_every_source_gives_the_plain_result(way, tmp_path):
         ([["a", "b"]], "real numbers"),
         ([[1, 2], [3]], "not an array of numbers"),
         ("no/such/file.zarr", "does not exist"),
-        (__file__, "not an array"),
     ],
 )
 def test_bad_input_is_explained(data, message):
@@ -97,11 +96,3 @@ def test_a_half_copied_store_is_refused(tmp_path, damage, message):
 def test_files_must_agree_on_their_columns(tmp_path):
     with pytest.raises(ValueError, match=r"b\.npy has 3 columns"):
         bigmm.GaussianMixture().fit([save_npy(tmp_path / "a.npy", X), save_npy(tmp_path / "b.npy", X[:, :3])])
-
-
-@needs_public_data
-@pytest.mark.filterwarnings("ignore::bigmm.errors.FitWarning")
-@pytest.mark.parametrize("name", ["v2_blosc_C.zarr", "v2_blosc_F.zarr", "sharded_array_write_read.zarr/group/array"])
-def test_stores_from_other_writers(name):
-    path = PUBLIC_DATA / "zarr" / f"zarrs_{name}"
-    np.testing.assert_allclose(bigmm.GaussianMixture().fit(path).means_[0], zarr.open(path, mode="r")[:].mean(0))

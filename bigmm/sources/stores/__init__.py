@@ -1,0 +1,1 @@
+"""Formats that hold arrays: NumPy's files, HDF5 and Zarr."""
