@@ -14,9 +14,9 @@ from bigmm.engine.sweeps import SEGMENT_BLOCKS
 from bigmm.errors import InputError
 from bigmm.model.gaps import Gaps
 from bigmm.sources.dataset import Block, Blocks, Dataset
+from bigmm.sources.source import LARGEST_VALUE
 
 _BLOCK_BYTES = 2**22  # digests in stored runs depend on this
-_LARGEST_VALUE = 1e120  # its square, summed over any number of rows, is finite
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +104,7 @@ class _Surveyor:
         rows, first = np.ascontiguousarray(block.rows, block.rows.dtype.newbyteorder("=")), block.place.row
         if (
             rows.dtype.kind == "f"
-            and max(-float(np.fmin.reduce(rows, None)), float(np.fmax.reduce(rows, None))) > _LARGEST_VALUE
+            and max(-float(np.fmin.reduce(rows, None)), float(np.fmax.reduce(rows, None))) > LARGEST_VALUE
         ):
             raise block.fault()
         digest = xxhash.xxh3_128(rows.view(np.uint8).data)
