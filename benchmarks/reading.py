@@ -1,0 +1,154 @@
+"""Reading: each format against its library's plain read, the cost of weights, and memory on large files.
+
+Name the parts to run, from speed, weights and memory; all by default. The last needs 8 GB of scratch space.
+"""
+
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import zarr
+from measuring import bigmm_command, print_header, print_row, timed
+
+import bigmm
+from bigmm.engine.passes import Passes, Size
+from bigmm.engine.resources import Resources
+from bigmm.engine.rows import stream_rows
+from bigmm.engine.session import open_session
+from bigmm.engine.staging import open_input
+from bigmm.model.forms import FORMS
+from bigmm.model.synthetic import random_mixture
+
+D = 16
+MIXTURE = random_mixture(FORMS["full"], 16, D, 4.0, 0)
+
+
+def draw(n_rows, seed=0):
+    return MIXTURE.draw(n_rows, np.random.default_rng(seed))[0]
+
+
+def as_table(rows):
+    return pa.table({f"c{j}": column for j, column in enumerate(rows.T)})
+
+
+def as_matrix(table):
+    return np.concatenate([batch.to_tensor() for batch in table.to_batches()])
+
+
+def save_csv(path, rows):
+    with pa.output_stream(path) as file:
+        pyarrow.csv.write_csv(as_table(rows), file)
+
+
+def save_hdf5(path, rows, **layout):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("X", data=rows, **layout)
+
+
+def read_hdf5(path):
+    with h5py.File(path) as file:
+        return file["X"][:]
+
+
+def save_parquet(group_rows, **encoding):
+    return lambda path, rows: pq.write_table(as_table(rows), path, row_group_size=group_rows, **encoding)
+
+
+FORMATS = {  # how to save it, and its library's plain read
+    "rows.csv": (save_csv, pyarrow.csv.read_csv),
+    "rows.csv.gz": (lambda path, rows: save_csv(path, rows[: len(rows) // 4]), pyarrow.csv.read_csv),
+    "small-groups.parquet": (save_parquet(2**17), pq.read_table),
+    "zstd.parquet": (save_parquet(2**17, compression="zstd"), pq.read_table),
+    "one-group.parquet": (save_parquet(2**30), pq.read_table),
+    "rows.h5": (save_hdf5, read_hdf5),
+    "gzip.h5": (partial(save_hdf5, chunks=(2**14, D), compression="gzip"), read_hdf5),
+    "rows.npz": (lambda path, rows: np.savez_compressed(path, X=rows[: len(rows) // 2]), lambda p: np.load(p)["X"]),
+    "rows.zarr": (lambda path, rows: zarr.create_array(path, data=rows, chunks=(2**16, D)), lambda p: zarr.open(p)[:]),
+    "rows.npy": (np.save, np.load),
+}
+
+
+def read_with_bigmm(path):
+    """From the file's name until every row has been handed to the engine or, for a stream, staged for it."""
+    with open_input(bigmm.read(path), Resources()) as opened, open_session(Resources()) as session:
+        for _ in () if opened.scratch else stream_rows(session, opened.dataset):
+            pass
+
+
+def best_of(count, *calls):
+    """The least time of each call, taking turns."""
+    return np.min([[timed(call)[0] for call in calls] for _ in range(count)], axis=0)
+
+
+def speed(folder):
+    rows = draw(2_000_000)
+    print_header("File", "Library, s", "Library to a matrix, s", "bigmm, s", "Share", "Share, to a matrix")
+    for name, (save, plain_read) in FORMATS.items():
+        save(path := folder / name, rows)
+
+        def to_matrix(path=path, plain_read=plain_read):
+            found = plain_read(path)
+            return as_matrix(found) if isinstance(found, pa.Table) else found
+
+        times = best_of(4, lambda: plain_read(path), to_matrix, lambda: read_with_bigmm(path))  # noqa: B023
+        print_row(name, *(f"{t:.3f}" for t in times), *(f"{t / times[2]:.0%}" for t in times[:2]))
+
+
+def weights(folder):
+    rows, path = draw(4_000_000), folder / "weighted.parquet"
+    table = as_table(rows).append_column("w", [np.random.default_rng(1).uniform(0.5, 2, len(rows))])
+    pq.write_table(table, path, row_group_size=2**16)
+    print_header("Rows come from", "A pass, s", "With weights, s", "Extra")
+    for name, options, memory in (
+        ("memory", {}, None),
+        ("the staged copy", {"where": "w > 0"}, None),
+        ("Parquet, each pass", {}, 100 * 10**6),
+    ):
+        resources = Resources(memory=memory)
+        plain, weighted = (
+            open_input(bigmm.read(path, **options, **choice), resources)
+            for choice in ({"exclude": "w"}, {"weights": "w"})
+        )
+        with plain, weighted, open_session(resources) as session:
+            passes = [Passes(session, opened.dataset, [Size.of(MIXTURE)], single=False) for opened in (plain, weighted)]
+            without, with_them = best_of(9, *(lambda each=each: list(each.run([MIXTURE])) for each in passes))
+        print_row(name, f"{without:.3f}", f"{with_them:.3f}", f"{with_them / without - 1:+.1%}")
+
+
+def save_large(path, n_bytes):
+    if path.suffix == ".parquet":
+        n_rows, pieces = n_bytes // (8 * D), 40
+        table = pa.concat_tables(as_table(draw(n_rows // pieces, seed)) for seed in range(pieces))
+        pq.write_table(table, path, row_group_size=n_rows, use_dictionary=False)
+        return
+    with path.open("wb") as file:
+        while (size := file.tell()) < n_bytes:
+            options = pyarrow.csv.WriteOptions(include_header=not size)
+            pyarrow.csv.write_csv(as_table(draw(50_000, size)), file, options)
+
+
+def memory(folder):
+    print_header("File", "GB", "fit", "predict")
+    for name, full_size in ("large.csv", 4 * 10**9), ("large.parquet", 2 * 10**9):
+        for n_bytes in full_size // 10, full_size:
+            save_large(path := folder / name, n_bytes)
+            run, limit = folder / "run.zarr", ("--memory", "512MB", "--quiet", "--force")
+            fit = bigmm_command("fit", path, "-k", 16, "-o", run, *limit)
+            predict = bigmm_command("predict", run, path, "--keep", "@row", "-o", folder / "labels.parquet", *limit)
+            figures = (f"{done.peak_mb:.0f} MB, {done.seconds:.1f} s" for done in (fit, predict))
+            print_row(name, f"{path.stat().st_size / 1e9:.1f}", *figures)
+            path.unlink()
+
+
+if __name__ == "__main__":
+    for part in speed, weights, memory:
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            with tempfile.TemporaryDirectory() as scratch:
+                part(Path(scratch))
+            print()
