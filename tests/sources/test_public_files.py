@@ -6,6 +6,7 @@ import polars
 import pytest
 import zarr
 
+import bigmm
 from bigmm.errors import InputError
 from tests.sources.reading import assert_reads_as, read
 from tests.support import PUBLIC_DATA, needs_public_data
@@ -29,6 +30,21 @@ def numeric(frame):
 def test_text(name):
     frame = pd.read_csv(path := PUBLIC_DATA / "as_saved" / name, **AS_SAVED[name])
     np.testing.assert_array_equal(read(path).rows, numeric(frame))
+
+
+@pytest.mark.filterwarnings("ignore::bigmm.errors.FitWarning")
+@pytest.mark.parametrize(
+    "path", sorted([*PUBLIC_DATA.glob("as_saved/*"), *PUBLIC_DATA.glob("parquet/*")]), ids=lambda p: p.name
+)
+def test_one_component_has_the_means_of_the_complete_columns(path):
+    if path.name in ("list_columns.parquet", "single_nan.parquet"):
+        with pytest.raises(InputError, match="no column of numbers"):
+            bigmm.GaussianMixture().fit(path)
+        return
+    rows = read(path).rows.astype(float)
+    complete = ~np.isnan(rows).any(0)
+    errors = bigmm.GaussianMixture().fit(path).means_[0] - rows.mean(0)
+    assert (abs(errors) <= 1e-6 * abs(rows).max(0))[complete].all()
 
 
 def test_a_frame_in_hdf5():
