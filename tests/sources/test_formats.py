@@ -111,9 +111,15 @@ def save_in_parts(folder, ending, n_parts):
 
 
 @pytest.mark.parametrize("ending", [*WRITERS, *BARE_WRITERS])
-@pytest.mark.parametrize("n_parts", [1, 11, pytest.param(1000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("n_parts", [1, 11])
 def test_every_format_whole_or_split(tmp_path, expected, ending, n_parts):
     assert_fits_as_expected(save_in_parts(tmp_path, ending, n_parts), expected)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("ending", ["parquet", "csv", "csv.gz", "tsv", "txt"])
+def test_a_thousand_files(tmp_path, expected, ending):
+    assert_fits_as_expected(save_in_parts(tmp_path, ending, 1000), expected)
 
 
 @pytest.mark.parametrize("kind", IN_MEMORY)
