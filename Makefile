@@ -8,10 +8,10 @@ demo: $(VENV)/.base
 	PATH="$(BIN):$$PATH" sh pipelines/demo.sh data/out
 
 test: $(VENV)/.test
-	"$(BIN)/python" -m pytest -q
+	"$(BIN)/python" -m pytest -q -n 2 --dist worksteal
 
 test-long: $(VENV)/.test
-	"$(BIN)/python" -m pytest -q -m long
+	"$(BIN)/python" -m pytest -q -n 2 --dist worksteal -m long
 
 lint: $(VENV)/.lint
 	"$(BIN)/ruff" check .

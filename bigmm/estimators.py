@@ -251,8 +251,8 @@ class GaussianMixture(sklearn.base.DensityMixin, sklearn.base.BaseEstimator):
         seed = self.random_state
         if isinstance(seed, np.random.RandomState | np.random.Generator):
             seed = int.from_bytes(seed.bytes(4))
-        options = self.criterion, self.algorithm, self.init_params, None, seed or 0, self.n_init
-        settings = Settings(components, forms, *options, self.tol, self.max_iter, self.reg_covar, self.min_weight)
+        shared = {name: getattr(self, name) for name in _SHARED_SETTINGS}
+        settings = Settings(components, forms, init=self.init_params, seed=seed or 0, restarts=self.n_init, **shared)
         return replace(settings, start=self._start(settings, given))
 
     def _start(self, settings: Settings, given: Input) -> Start | None:
@@ -311,6 +311,7 @@ class GaussianMixture(sklearn.base.DensityMixin, sklearn.base.BaseEstimator):
         return criterion(name, log_likelihood, self._mixture().n_parameters, total_weight)
 
 
+_SHARED_SETTINGS = "tol", "max_iter", "reg_covar", "algorithm", "criterion", "min_weight"
 _SHARED_ATTRIBUTES = (
     *("weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_"),
     *("converged_", "n_iter_", "lower_bound_", "lower_bounds_", "n_features_in_"),
@@ -323,10 +324,7 @@ def load(path: PathLike, candidate: str | int | None = None) -> GaussianMixture:
     mixture, settings = header.result.fitted.mixture, header.settings
     estimator = GaussianMixture(mixture.n_components, covariance_type=mixture.covariance_type)
     if settings:
-        shared = {
-            name: getattr(settings, name)
-            for name in ("tol", "max_iter", "reg_covar", "algorithm", "criterion", "min_weight")
-        }
+        shared = {name: getattr(settings, name) for name in _SHARED_SETTINGS}
         estimator.set_params(**shared, n_init=settings.restarts, init_params=settings.init, random_state=settings.seed)
     return estimator._adopt(header.result, settings)
 

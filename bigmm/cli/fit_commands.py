@@ -1,6 +1,7 @@
 """Commands that make a run, or look at one."""
 
 from dataclasses import asdict, replace
+from itertools import product
 from typing import TYPE_CHECKING
 
 import click
@@ -9,7 +10,7 @@ from bigmm.cli import input_options, options, text
 from bigmm.cli.lifecycle import Outcome, command
 from bigmm.cli.options import Options
 from bigmm.cli.progress import Display
-from bigmm.errors import SettingsError, StorageError
+from bigmm.errors import InputError, SettingsError, StorageError
 
 if TYPE_CHECKING:
     from bigmm.fitting.results import Result
@@ -63,14 +64,18 @@ def fit(given: Options, display: Display) -> Outcome:
       bigmm fit tonight.zarr --init-model last-night.zarr -o tonight-run.zarr
     """
     from bigmm.fitting import records, replay
+    from bigmm.fitting.results import find_candidate
     from bigmm.storage.outputs import refuse_overlap
 
     source, start = input_options.given_input(given), None
     if given["init_model"]:
         refuse_overlap(given["run"], [given["init_model"]])
-        start = records.load_model(given["init_model"]).result
+        start = records.load_model(given["init_model"], given["candidate"]).result
         source = replay.for_start(source, start)
-    return _outcome(_fit(_settings(given, start), source, given, display), given)
+    settings = _settings(given, start)
+    if given["candidate"]:  # so that a wrong name is refused before the work, not after it
+        find_candidate(given["candidate"], list(product(settings.covariance, settings.components)))
+    return _outcome(_fit(settings, source, given, display), given)
 
 
 @command(
@@ -97,7 +102,12 @@ def resume(given: Options, display: Display) -> Outcome:
     stored = Run(given["run"]).load(records.Header, quietly=True)
     if stored.settings and stored.inputs and stored.inputs.recipe and (given["max_iter"] or not stored.result.finished):
         settings = replace(stored.settings, max_iter=given["max_iter"]) if given["max_iter"] else stored.settings
-        return _outcome(_fit(settings, Input.of(stored.inputs.recipe), given, display), given)
+        source = Input.of(stored.inputs.recipe)
+        try:
+            source.stamp()
+        except InputError as error:
+            raise InputError(f"{error} If the input has moved, repeat the fit command with its new path.") from error
+        return _outcome(_fit(settings, source, given, display), given)
     if given["max_iter"] or not stored.result.finished:
         raise StorageError(f"{given['run']} was not fitted from files. Carry on by calling fit in Python again.")
     return _outcome(Run(given["run"]).load(records.Header).result, given)

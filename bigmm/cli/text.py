@@ -53,7 +53,7 @@ def scores(fields: dict[str, Any]) -> str:
 
 def intake(fields: dict[str, Any]) -> Iterator[str]:
     """Which columns were used, and which columns and rows were not."""
-    from bigmm.sources.table import listed
+    from bigmm.sources.table import listed, made_up_names
 
     if fields["columns"]:
         yield f"Columns used: {listed(fields['columns'], _MOST_NAMES)}"
@@ -63,6 +63,10 @@ def intake(fields: dict[str, Any]) -> Iterator[str]:
     yield from (f"Left out ({reason}): {listed(names, _MOST_NAMES)}" for reason, names in by_reason.items())
     if fields["n_rows_left_out"]:
         yield f"Left out (by --where): {_counted(fields['n_rows_left_out'], 'row')}"
+    if counts := fields.get("gaps_by_column"):
+        names = fields["columns"] or made_up_names(len(counts))
+        where = listed([f"{name} ({count:,})" for name, count in zip(names, counts, strict=True) if count], _MOST_NAMES)
+        yield f"Gaps, marginalised: {sum(counts):,} in {_counted(fields['n_rows_with_gaps'], 'row')}, in {where}"
 
 
 def cut(n_rows: int | None, consequence: str = "") -> str:

@@ -43,9 +43,8 @@ class Session:
 
     def leave_the_gpu(self, reason: str) -> None:
         """Make all later passes on the CPU, and say why."""
-        if self.resources.device == "cuda":
-            logging.getLogger("bigmm").warning("%s, so the fit runs on the CPU.", reason)
-            self.resources = replace(self.resources, device="cpu")
+        logging.getLogger("bigmm").warning("%s, so the fit runs on the CPU.", reason)
+        self.resources = replace(self.resources, device="cpu")
 
     def close(self) -> None:
         for part in *self._pools.values(), *self._sweepers, self._gpus:

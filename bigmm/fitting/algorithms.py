@@ -97,7 +97,9 @@ class Auto(Algorithm):
 
     def advance(self, candidate: Candidate, statistics: Iterator[Statistics]) -> Candidate:
         rule, waiting = self.problem.rule(candidate.leader.trial.form), self.waiting(candidate)
-        climbs = (accelerated_step(c, next(statistics), rule) if c in waiting else c for c in candidate.climbs)
+        # For one Gaussian, EM's step is exact in every column that has no gaps.
+        step = plain_step if candidate.level == 0 and candidate.leader.trial.n_components == 1 else accelerated_step
+        climbs = (step(c, next(statistics), rule) if c in waiting else c for c in candidate.climbs)
         candidate = replace(candidate, climbs=tuple(climbs))
         if candidate.search and not self.waiting(candidate):
             candidate = search.next_round(self.problem, candidate, candidate.search, self._sample_tolerance(candidate))

@@ -1,5 +1,6 @@
 """When a fit is saved, and whether a saved one may be continued."""
 
+import contextlib
 import time
 from collections.abc import Callable
 
@@ -44,9 +45,21 @@ def refuse_other_request(run: Run, stored: Record, settings: Settings, given: In
     """What can be refused before the input is opened."""
     if stored.settings is None or stored.inputs is None:
         raise _refusal(run, "holds a saved model, not a fit that can go on")
-    preparation = stored.result.intake.preparation
-    if difference := settings.difference_from(stored.settings) or given.preparation.difference_from(preparation):
+    preparation, n_iter = stored.result.intake.preparation, max((c.n_iter for c in stored.result.candidates), default=0)
+    if difference := settings.difference_from(stored.settings, n_iter) or given.preparation.difference_from(
+        preparation
+    ):
         raise _refusal(run, f"was fitted with {difference}")
+
+
+def unfinished_twin(run: Run, settings: Settings, given: Input, stamp: str | None) -> Record | None:
+    """The run's record, if it is this very job part done. Starting again, even by force, would only repeat it."""
+    with contextlib.suppress(StorageError):
+        stored = run.load_if_any(Record, quietly=True)
+        if stored and stored.inputs and not stored.result.finished and stored.inputs.are_surely(given.recipe, stamp):
+            refuse_other_request(run, stored, settings, given)
+            return stored
+    return None
 
 
 def refuse_other_data(run: Run, stored: Record, inputs: Inputs) -> None:
@@ -54,7 +67,10 @@ def refuse_other_data(run: Run, stored: Record, inputs: Inputs) -> None:
     if stored.inputs.description != inputs.description:
         raise _refusal(run, f"was fitted to other data: {stored.inputs.description}, not {inputs.description}")
     if None not in (inputs.digest, stored.inputs.digest) and inputs.digest != stored.inputs.digest:
-        raise _refusal(run, "was fitted to other data: the input has the same shape, but its values have changed")
+        raise _refusal(
+            run,
+            "was fitted to other data: the input has the same shape, but its values have changed, or how it is split up",
+        )
 
 
 def _refusal(run: Run, reason: str) -> StorageError:

@@ -17,7 +17,7 @@ from bigmm.engine.survey import Survey, survey
 from bigmm.errors import BigmmError, InputError
 from bigmm.fitting import records
 from bigmm.fitting.algorithms import Algorithm, algorithm_for
-from bigmm.fitting.checkpoints import Checkpointer, refuse_other_data, refuse_other_request
+from bigmm.fitting.checkpoints import Checkpointer, refuse_other_data, refuse_other_request, unfinished_twin
 from bigmm.fitting.columns import Columns
 from bigmm.fitting.footprint import Footprint, refuse_oversized
 from bigmm.fitting.ladder import Ladder
@@ -56,7 +56,7 @@ def fit(
             return job.complete(None)
     refuse_overlap(run.name, [*given.paths, *given.files])
     with run.writing():
-        stored = None if force else run.load_if_any(Record)
+        stored = unfinished_twin(run, settings, given, stamp) if force else run.load_if_any(Record)
         if not (stored and (stored.state or stored.result.finished)):
             with opening() as job:
                 return job.begin(run, force)
@@ -72,7 +72,7 @@ def _is_done(stored: Record, settings: Settings, given: Input, stamp: str | None
     """Whether the run has the answer to this very request, so that the input need not be opened."""
     assert stored.inputs
     assert stored.settings
-    same_input = stamp is not None and (stamp, given.recipe) == (stored.inputs.stamp, stored.inputs.recipe)
+    same_input = stored.inputs.are_surely(given.recipe, stamp)
     return stored.result.finished and same_input and settings.iteration_limit == stored.settings.iteration_limit
 
 
@@ -133,7 +133,7 @@ class _Job:
         assert stored.inputs
         assert stored.settings
         assert stored.state
-        if self.inputs.stamp is not None and self.inputs.stamp == stored.inputs.stamp:
+        if stored.inputs.are_surely(self.inputs.recipe, self.inputs.stamp):
             self.inputs = replace(self.inputs, digest=stored.inputs.digest)
         if self.settings.iteration_limit != stored.settings.iteration_limit:  # other models may now be in the pass
             stored = replace(stored, state=replace(stored.state, partial=None))
@@ -143,6 +143,9 @@ class _Job:
         with open_session(self.resources) as session:
             passes = {0: self._passes(session, self.dataset)}
             state, algorithm = self._prepare(session, stored)
+            if state.gaps and session.resources.device == "cuda":
+                session.leave_the_gpu("The data has gaps")
+                passes = {0: self._passes(session, self.dataset)}
             if not stored:
                 state = replace(state, candidates=algorithm.candidates())
             once_checked()

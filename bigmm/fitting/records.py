@@ -29,6 +29,10 @@ class Inputs:
         weighted = ", weighted" if dataset.weighted else ""
         return cls(recipe, f"{dataset.n_rows:,} x {dataset.n_features} {dataset.dtype}{weighted}", stamp)
 
+    def are_surely(self, recipe: Recipe | None, stamp: str | None) -> bool:
+        """The same paths, sizes and times settle it. Other files may share the last two, as in an archive."""
+        return stamp is not None and (stamp, recipe) == (self.stamp, self.recipe)
+
 
 @dataclass(frozen=True, eq=False)
 class Header:

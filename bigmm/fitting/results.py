@@ -77,8 +77,14 @@ class Result:
         """Pick another candidate by its name, such as full-8, or by a number of components that only one has."""
         if name is None:
             return self
-        matches = [i for i, c in enumerate(self.candidates) if str(name) in (c.name, str(c.mixture.n_components))]
-        if len(matches) != 1:
-            names = ", ".join(candidate.name for candidate in self.candidates)
-            raise SettingsError(f"{name} does not name one candidate of this fit. Choose from {names}.")
-        return replace(self, chosen=matches[0])
+        models = [(fitted.mixture.covariance_type, fitted.mixture.n_components) for fitted in self.candidates]
+        return replace(self, chosen=find_candidate(name, models))
+
+
+def find_candidate(name: str | int, models: list[tuple[str, int]]) -> int:
+    """Among models given by covariance type and number of components."""
+    names = [f"{form}-{k}" for form, k in models]
+    matches = [i for i, (_, k) in enumerate(models) if str(name) in (names[i], str(k))]
+    if len(matches) != 1:
+        raise SettingsError(f"{name} does not name one candidate of this fit. Choose from {', '.join(names)}.")
+    return matches[0]

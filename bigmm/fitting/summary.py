@@ -24,6 +24,8 @@ def summary(result: Result) -> dict[str, Any]:
         "columns": result.columns,
         "columns_left_out": dict(result.intake.columns_left_out),
         "n_rows_left_out": result.intake.n_rows_left_out,
+        "n_rows_with_gaps": result.gaps.n_rows if result.gaps else 0,
+        "gaps_by_column": result.gaps.by_column if result.gaps else None,
         "recipe": asdict(result.intake.preparation),
         **{name: table[result.chosen][name] if table else None for name in _MODEL_FIELDS},
         **{name: getattr(fitted.mixture, name).tolist() if fitted else None for name in MODEL_ARRAYS},

@@ -19,7 +19,7 @@ _NUMBER = r"^\s*[-+]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?\s*$"
 
 # CSV has no room for a mark. But other writers quote all names, or only those that need it, and bigmm does neither.
 _QUOTED = r'"(?:[^"]|"")*",'
-_OUR_HEADER = rf'({_QUOTED})*label,log_density(,proba_\d+)*|"x0"(,"x\d+")*|"[^",]*",({_QUOTED})*[^",]+'
+_OUR_HEADER = rf'({_QUOTED})*label,log_density(,proba_\d+)*|"[^",]*",({_QUOTED})*[^",]+'
 
 
 def write_csv(path: Path, tables: Iterator[pa.Table]) -> None:
@@ -52,7 +52,7 @@ def _header(names: list[str], defused: set[str]) -> str:
     cells = [quoted(name) for name in names]
     if "log_density" in names:
         cells = [name if RESULT_NAME.fullmatch(name) else cell for name, cell in zip(names, cells, strict=True)]
-    elif len(names) > 1 and re.fullmatch(r"(?!x\d+$)\w[^\",\r\n]*", names[-1]):
+    elif len(names) > 1 and re.fullmatch(r"\w[^\",\r\n]*", names[-1]):
         cells[-1] = names[-1]
     return ",".join(cells) + "\n"
 

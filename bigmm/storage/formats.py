@@ -32,7 +32,10 @@ class Format(NamedTuple):
 
 def beside(kept: Batch, results: Batch) -> Batch:
     """The input's columns and then the results. A kept `label` becomes `input_label`."""
-    return {f"input_{name}" if RESULT_NAME.fullmatch(name) else name: values for name, values in kept.items()} | results
+    renamed = {f"input_{name}" if RESULT_NAME.fullmatch(name) else name: values for name, values in kept.items()}
+    if len(renamed) < len(kept):
+        raise StorageError("Two kept columns would both be written as input_NAME. Keep only one of them.")
+    return renamed | results
 
 
 def _write_zarr(path: Path, batches: Iterator[Batch], n_rows: int, columns: Names) -> None:
@@ -76,7 +79,10 @@ def _as_numpy(name: str, values: Any) -> np.ndarray:
 
 
 def _is_our_zarr(path: Path) -> bool:
-    return bool(json.loads((path / "zarr.json").read_bytes())["attributes"].items() >= _MARK.items())
+    """A group is ours only if the user has added nothing to it."""
+    metadata = json.loads((path / "zarr.json").read_bytes())
+    members = [entry for entry in path.iterdir() if entry.name != "zarr.json" and metadata["node_type"] == "group"]
+    return metadata["attributes"].items() >= _MARK.items() and all(map(_is_our_zarr, members))
 
 
 def _write_npy(path: Path, batches: Iterator[Batch], n_rows: int, columns: Names) -> None:

@@ -100,10 +100,11 @@ class Run:
 
     def publish(self, model: dict[str, np.ndarray]) -> None:
         """Put the model's arrays at the root, for readers without bigmm, unless they are there and intact."""
-        for name, array in model.items():
-            if self._read(name) != (files := encoding.array_files(array)):
-                self._remove(name)
-                self._write(name, files)
+        with self._explained():
+            for name, array in model.items():
+                if self._read(name) != (files := encoding.array_files(array)):
+                    self._remove(name)
+                    self._write(name, files)
 
     def discard(self) -> None:
         """Remove what bigmm wrote here, and leave anything that the user has added. The folder holds the lock."""

@@ -115,6 +115,30 @@ def test_a_fit_that_did_not_converge_says_how_to_carry_on(fields):
     assert run_json("resume", "short.zarr", "--max-iter", 1000) == run_json(*command, "unbroken.zarr")
 
 
+def test_another_file_of_the_same_size_and_time_is_other_data(fields):
+    for name, rows in ("a.npy", X), ("b.npy", X + 100):
+        np.save(name, rows)
+        os.utime(name, (0, 10**9))
+    run_json("fit", "a.npy", "-k", 3, "-o", "new.zarr")
+    assert "values have changed" in run("fit", "b.npy", "-k", 3, "-o", "new.zarr").stderr
+
+
+def test_the_summary_counts_the_gaps(fields):
+    rows = X.copy()
+    rows[:30, 0] = rows[20:25, 2] = np.nan
+    np.save("gaps.npy", rows)
+    assert (
+        "Gaps, marginalised: 35 in 30 rows, in x0 (30), x2 (5)"
+        in run("fit", "gaps.npy", "-k", 3, "-o", "g.zarr").stdout
+    )
+
+
+def test_force_spares_predictions_that_the_user_has_added_to(fields):
+    run_json(*(command := ("predict", "run.zarr", "x.zarr", "-o", "out.zarr", "--force")))
+    zarr.open("out.zarr", mode="r+").create_array("notes", data=np.ones(3))
+    assert "not rows that bigmm wrote" in run(*command).stderr
+
+
 def test_force_replaces_a_run(fields):
     assert run_json("fit", "x.zarr", "-k", 2, "-o", "run.zarr", "--force")["n_components"] == 2
     assert zarr.open("run.zarr", mode="r")["weights"].shape == (2,)
@@ -136,6 +160,7 @@ def test_force_replaces_a_run(fields):
         ("fit x.zarr -o new.zarr", 2, "how many components"),
         ("fit x.zarr -k 5..2 -o new.zarr", 2, "a range"),
         ("fit x.zarr -k 3 -o run.zarr --covariance round --force", 2, "no covariance type 'round'"),
+        ("fit x.zarr -k 2..3 -o new.zarr --candidate 9", 2, "Choose from full-2, full-3"),
         ("resume typo.zarr", 1, "does not exist"),
         ("inspect x.zarr", 1, "not a bigmm run"),
         ("predict run.zarr bad.npy -o out.csv", 1, "row 2999, column 1"),

@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.support import BIGMM, clusters, run, run_json, save_zarr, snapshot
+from tests.support import BIGMM, clusters, run, run_json, save_zarr, snapshot, strict_json
 
 RESULT = "weights", "means", "covariances", "log_likelihood", "n_iter", "history", "status"
 JOBS = {
@@ -128,13 +128,15 @@ def test_a_signal_saves_the_work(data, unbroken, tmp_path, number):
         process.send_signal(number)
         assert process.wait(30) == 128 + number
         assert "Traceback" not in process.stderr.read()
-    assert run_json("inspect", tmp_path / "run.zarr")["n_passes"] >= 4
-    assert bits(run_json("resume", tmp_path / "run.zarr")) == unbroken("em")
+    again = run(*fit(data, "em", tmp_path / "run.zarr"), "--force", "--verbose", "--json")
+    assert "pass 3" not in again.stderr
+    assert bits(strict_json(again.stdout)) == unbroken("em")
 
 
 def test_a_running_job_can_be_inspected_but_not_joined(data, tmp_path):
     command = [*fit(data, "em", tmp_path / "run.zarr"), "--max-iter", "100000"]
-    with started(*BIGMM, *command) as process:
+    assert run(*command, "--max-iter", 0).returncode == 0
+    with started(*BIGMM, *command, "--force") as process:
         wait_for_line(process, "pass")
         assert run_json("inspect", tmp_path / "run.zarr")["status"] == "unfinished"
         assert "Another job is writing" in run(*command).stderr

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 import pytest
 import zarr
 
@@ -20,7 +21,7 @@ WRITE_AS_A_USER = {
     ".npy": lambda path: np.save(path, X),
     ".zarr": lambda path: zarr.create_array(path, data=X),
     ".parquet": FRAME.to_parquet,
-    ".csv": lambda path: FRAME.to_csv(path, index=False),
+    ".csv": lambda path: pyarrow.csv.write_csv(pyarrow.table(FRAME), path),
 }
 pytestmark = pytest.mark.parametrize("ending", READ)
 
