@@ -53,7 +53,7 @@ def race(rows, k, ours, our_seconds):
 
 
 def report(name, rows, k, with_peer):
-    bigmm.GaussianMixture(k).fit(rows[:400_000])  # loads the kernels
+    bigmm.GaussianMixture(k).fit(rows)  # compiles or loads the kernels
     seconds, ours = timed(bigmm.GaussianMixture(k).fit, rows)
     gain = gain_from_plain_em(ours, rows, tol=0, max_iter=60)
     peer = race(rows, k, ours, seconds) if with_peer else ()

@@ -69,7 +69,7 @@ def refuse_other_data(run: Run, stored: Record, inputs: Inputs) -> None:
     if None not in (inputs.digest, stored.inputs.digest) and inputs.digest != stored.inputs.digest:
         raise _refusal(
             run,
-            "was fitted to other data: the input has the same shape, but its values have changed, or how it is split up",
+            "was fitted to other data: the input has the same shape, but its values have changed, or its chunks",
         )
 
 

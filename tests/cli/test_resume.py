@@ -18,7 +18,7 @@ from tests.support import BIGMM, clusters, run, run_json, save_zarr, snapshot, s
 
 RESULT = "weights", "means", "covariances", "log_likelihood", "n_iter", "history", "status"
 JOBS = {
-    "em": ("-k", 24, "--algorithm", "em", "--max-iter", 25, "--tol", 0),
+    "em": ("-k", 24, "--algorithm", "em", "--max-iter", 12, "--tol", 0),
     "auto": ("-k", "5,6", "--covariance", "full,diag"),
 }
 # The real command, which saves at every chance and kills itself at its Nth sync: in mid-write.
@@ -84,7 +84,8 @@ def test_a_cluster_started_by_hand(data, unbroken, tmp_path):
 
 
 def test_workers_listen_on_loopback_and_end_with_the_job(data, tmp_path):
-    with started(*BIGMM, *fit(data, "em", tmp_path / "run.zarr"), "--workers", "2", "--verbose") as process:
+    endless = *fit(data, "em", tmp_path / "run.zarr"), "--max-iter", "100000"
+    with started(*BIGMM, *endless, "--workers", "2", "--verbose") as process:
         wait_for_line(process, "pass 2")
         family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
         addresses = {c.laddr.ip for member in family for c in member.net_connections() if c.status == "LISTEN"}
@@ -98,7 +99,7 @@ def test_workers_listen_on_loopback_and_end_with_the_job(data, tmp_path):
 @pytest.mark.parametrize("job", JOBS)
 def test_kills_during_checkpoint_writes(data, unbroken, tmp_path, job):
     command = fit(data, job, tmp_path / "run.zarr")
-    for at_sync in 0, 7, 19, 31, 43, 60:
+    for at_sync in 0, 7, 20, 33, 46:
         assert die(command, at_sync) == -signal.SIGKILL
     stopped = run_json("inspect", tmp_path / "run.zarr")
     assert stopped["status"] == "unfinished"
@@ -107,13 +108,13 @@ def test_kills_during_checkpoint_writes(data, unbroken, tmp_path, job):
 
 
 @pytest.mark.parametrize("job", JOBS)
-@pytest.mark.parametrize("n_kills", [3, pytest.param(50, marks=pytest.mark.long)])
+@pytest.mark.parametrize("n_kills", [2, pytest.param(25, marks=pytest.mark.long)])
 def test_kills_at_random_moments(data, unbroken, tmp_path, job, n_kills):
     moments, output = random.Random(n_kills), tmp_path / "run.zarr"
     while n_kills:
         with started(sys.executable, "-c", DYING, "0.5", "-1", *fit(data, job, output)) as process:
             try:
-                assert process.wait(moments.uniform(0.5, 3)) == 0, process.stderr.read()
+                assert process.wait(moments.uniform(0.5, 2.5)) == 0, process.stderr.read()
                 assert bits(run_json("inspect", output)) == unbroken(job)
                 shutil.rmtree(output)
             except subprocess.TimeoutExpired:

@@ -34,6 +34,6 @@ def test_candidates_share_reads_and_hopeless_ones_are_dropped():
     X = clusters(600_000, 3, 6, spread=8)[0].astype(np.float32)
     sweep = bigmm.GaussianMixture(range(1, 11)).fit(X)
     assert sweep.n_components_ == 6
-    assert sweep.n_passes_ <= 2 * max(bigmm.GaussianMixture(k).fit(X).n_passes_ for k in range(6, 11))
+    assert sweep.n_passes_ <= 2 * max(bigmm.GaussianMixture(k).fit(X).n_passes_ for k in (8, 10))
     assert [row["status"] for row in sweep.candidates_[:3]] == ["dropped"] * 3
     assert sweep.candidates_[2]["log_likelihood"] == pytest.approx(sweep.candidate(3).score(X), abs=1e-5)

@@ -54,6 +54,7 @@ def test_large_shapes_match_the_oracle(form, n_rows, d, k):
     check_against_oracle(n_rows, d, k, form, single=False, weighted=True, seed=0)
 
 
+@pytest.mark.long
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="these are x86 targets")
 @pytest.mark.parametrize(
     ("cpu", "features", "width"), [("generic", "", 16), ("haswell", "+avx,+avx2,+fma", 32)], ids=["generic", "avx2"]

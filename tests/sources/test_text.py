@@ -132,7 +132,7 @@ def test_doubt_is_a_message_and_its_option_settles_it(saved, text, message, opti
         ("a,b\n1,2\n\n3,-inf\n", "infinite value at line 4, row 1 .* column 'b'"),
         ('a,b\n1,x\n2,x\n3,"open\n4,y\n5,z\n', "quote .* line 4"),
         ("a,b\n1,2\n3,4\na,b\n5,6\n7,8\n", "'a' at line 4"),
-        (gzip.compress(b"a,b\n" + b"1,2\n" * 9999)[:-20], "truncated"),
+        (gzip.compress(b"a,b\n" + b"1,2\n" * 9999, mtime=0)[:-20], "truncated"),
     ],
 )
 def test_a_fault_is_named(saved, text, message):
