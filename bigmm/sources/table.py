@@ -18,7 +18,7 @@ PIECE_BYTES = 2**23
 # Why a column is no feature unless it is asked for, in the words of the summary.
 TEXT, EMPTY, INDEX, FLAG, TIME = "text", "empty", "a row index", "true or false", "dates or times"
 
-_INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|row\.?names|__index_level_\d+__|__null_dask_index__")
+_INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|row\.?names|\.\.\.1|__index_level_\d+__|__null_dask_index__")
 
 
 @dataclass(frozen=True)

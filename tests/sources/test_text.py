@@ -55,6 +55,13 @@ def saved(tmp_path):
         ",a,b\n0,1.5,2\n1,3.25,-4\n2,5,6\n",
         "Unnamed: 0,a,b\n0,1.5,2\n1,3.25,-4\n2,5,6\n",
         "rownames,a,b\n1,1.5,2\n2,3.25,-4\n3,5,6\n",
+        "...1,a,b\n1,1.5,2\n2,3.25,-4\n3,5,6\n",
+        ",,a,b\n0,0,1.5,2\n0,1,3.25,-4\n1,0,5,6\n",
+        '"a" "b"\n"7" 1.5 2\n"2" 3.25 -4\n"30" 5 6\n',
+        " a b\n2 1.5 2\n0 3.25 -4\n1 5 6\n",
+        "a,b,gene\n1.5,2,TP0|7157\n3.25,-4,TP1|7158\n5,6,TP2|7159\n",
+        'a,b,tags\n1.5,2,"mon;1;x"\n3.25,-4,"tue;2;x"\n5,6,"wed;3;x"\n',
+        "a;b;codes\n1.5;2;x,1,2,3\n3.25;-4;y,4,5,6\n5;6;z,7,8,9\n",
         '"a" "b"\n"1" 1.5 2\n"2" 3.25 -4\n"3" 5 6\n',
         'a,note,b\n1.5,"two\n\nlines; ""quoted""",2\n3.25,5" pipe,-4\n5,,6\n',
         "a,when,ok,b,none\n1.5,31.01.2024,True,2,\n3.25,01.02.2024,False,-4,NA\n5,02.02.2024,True,6,\n",
@@ -80,6 +87,15 @@ def test_each_form_gives_the_clean_table(saved, text):
         ("0,1\n1.5,2.5\n3.5,4.5\n", ("0", "1"), [[1.5, 2.5], [3.5, 4.5]]),
         ("0,1\n1,1\n0,0\n", None, [[0, 1], [1, 1], [0, 0]]),
         ("a,a\n1,2\n", ("a", "a.1"), [[1, 2]]),
+        ("#,1.5,2\n# 2,3.25,-4\nx,5,6\n", ("x1", "x2"), ROWS),
+        ("# 1.5 2\nx 3.25 -4\n# a pause\n# 5 6\n", ("x1", "x2"), ROWS),
+        ("1.5,2,TP0|7157\n3.25,-4,TP1|7158\n5,6,TP2|7159\n", None, ROWS),
+        (",2\n3,4\n5,6\n7,8\n", None, [[NAN, 2], [3, 4], [5, 6], [7, 8]]),
+        ("3,17\n4,38\n5,0\n", None, [[3, 17], [4, 38], [5, 0]]),
+        ('"","1","2"\n"1",1.5,2\n"2",3.25,-4\n"3",5,6\n', ("1", "2"), ROWS),
+        (",0,3\n0,1.5,2\n1,3.25,-4\n2,5,6\n", ("0", "3"), ROWS),
+        (",0,1,kind\n7,1.5,2,x\n3,3.25,-4,x\n5,5,6,x\n", ("0", "1"), ROWS),
+        ("0,1,2,target\n1,2,3,0\n4,5,6,1\n", ("0", "1", "2", "target"), [[1, 2, 3, 0], [4, 5, 6, 1]]),
         ("7\n", None, [[7]]),
     ],
 )
@@ -108,6 +124,17 @@ YEARS = "land,2019,2020\n" + "".join(f"l{i},{i}.5,{i}\n" for i in range(12))
         ("a,b\n1,2\n3,4\n5,6\nThe end\n", "1 cells at line 5.*--lines", {"lines": (None, 3)}, [[1, 2], [3, 4]]),
         ("°C,b\n1,2\n".encode("cp1252"), "--encoding", {"encoding": "cp1252"}, [[1, 2]]),
         ("a\tb\n1\t2\n".encode("utf-16"), "--encoding", {"encoding": "utf-16"}, [[1, 2]]),
+        ("4,38\n5,05\n", "one column with decimal commas", {"decimal": ","}, [[4.38], [5.05]]),
+        ("a;b\n" + "1;0\n" * 1100 + "2;1,36\n", "--decimal ,", {"decimal": ","}, [[1, 0]] * 1100 + [[2, 1.36]]),
+        ("n,a\nx,1\ny,2\nTotal,3\nSource: ONS,\n", "'Total'.*--lines ..3", {"lines": (None, 3)}, [[1], [2]]),
+        ("a,,\nb,,\nc,1,2\nd,3,4\n", "--lines 1", {"lines": (1, None)}, [[NAN, NAN]] * 2 + [[1, 2], [3, 4]]),
+        ("a,,\nb,,\nc,1,2\nd,3,4\n", "--lines 3", {"lines": (3, None)}, [[1, 2], [3, 4]]),
+        (
+            "x,1.5,nd,nd\ny,1,2,3\nz,4,5,6\n",
+            "Line 1 .*--header none",
+            {"header": 0, "missing": "nd"},
+            [[1.5, NAN, NAN], [1, 2, 3], [4, 5, 6]],
+        ),
         (YEARS, "Line 1 .*--header 1", {"header": 1}, [[i + 0.5, i] for i in range(12)]),
     ],
 )
@@ -128,6 +155,9 @@ def test_doubt_is_a_message_and_its_option_settles_it(saved, text, message, opti
         ("1,2\n4,5,6\n7,8,9\n1,2,3\n", "2 cells at line 1"),
         ("a,b\n1,2,3\n4,5\n7,8\n1,2\n", "3 cells at line 2"),
         ("a,b\nabout 1,2\n3,4\n5,6\n", "'about 1' at line 2"),
+        ("part,a,b\n1,2,3\n# 7,0.1,0.2\n4,5,6\n7,8,9\n", "'# 7' at line 3"),
+        pytest.param("a,b\n" + "1,-\n" * 1100 + "2,0.5\n3,1.5\n", "'-' at line 2", id="dashes, then numbers"),
+        pytest.param("a,b\n1,due\n" + "1,\n" * 1100 + "2,0.5\n", "'due' at line 2", id="a word, gaps, then numbers"),
         ("a,b\n1,2\n#DIV/0!,4\n5,6\n", "'#DIV/0!' at line 3"),
         ("a,b\n1,2\n\n3,-inf\n", "infinite value at line 4, row 1 .* column 'b'"),
         ('a,b\n1,x\n2,x\n3,"open\n4,y\n5,z\n', "quote .* line 4"),
@@ -138,6 +168,35 @@ def test_doubt_is_a_message_and_its_option_settles_it(saved, text, message, opti
 def test_a_fault_is_named(saved, text, message):
     with pytest.raises(InputError, match=rf"table\.csv.*{message}"):
         read(saved(text))
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("country,1990,2000,2015", "c{0},7{0}.5,6{0}.1,7{0}.2"),
+        ('"Name","1960","1961","1962"', '"c{0}","{0}000","{0}2345","{0}9999"'),
+        ("sample,400.1,402.3,406.6,class", "s{0},0.{0},1.{0},0.{0},a"),
+        ("0,1,2", "-{0},{0},{0}"),
+        ("dose,1,2,5", "d{0},{0}.5,{0}.25,{0}.1"),
+    ],
+)
+def test_numbers_unlike_those_below_them_may_be_names(saved, header, row):
+    path = saved("\n".join([header, *map(row.format, range(1, 13))]))
+    with pytest.raises(InputError, match=r"Line 1 .*--header 1"):
+        read(path)
+    assert read(path, header=1).rows.shape == (12, 3)
+
+
+def test_rows_chosen_by_line_keep_their_names(saved):
+    assert_reads_as(
+        saved("Survey,\na,b\n0,0\n9,9\n1.5,2\n3.25,-4\n5,6\n"), pd.DataFrame(ROWS, columns=["a", "b"]), lines=(5, None)
+    )
+
+
+def test_parts_of_no_bytes_are_passed_over(saved, tmp_path):
+    for part, text in enumerate(["", "a,b\n1.5,2\n", "", "a,b\n3.25,-4\n5,6\n"]):
+        saved(text, f"part-{part}.csv")
+    assert_reads_as(tmp_path, pd.DataFrame(ROWS, columns=["a", "b"]))
 
 
 def test_a_word_or_an_infinite_value_a_million_rows_down(saved):

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from bigmm.sources.table import EMPTY, FLAG, TEXT
@@ -54,8 +54,18 @@ def single_spaced(text: str) -> str:
     return text.replace("\n ", "\n").replace(" \n", "\n").strip(" ")
 
 
-def is_comment(record: Record) -> bool:
+def is_marked(record: Record) -> bool:
     return record.cells[0] == "#" or record.cells[0].startswith("# ")
+
+
+def is_comment(record: Record, kinds: Sequence[str | None], delimiter: str, gaps: Collection[str]) -> bool:
+    """A line marked with # is a row all the same, if it has numbers where columns of these kinds do."""
+    if not is_marked(record):
+        return False
+    if len(record.cells) != len(kinds) or (delimiter == SPACES and kinds[0] != TEXT):
+        return True
+    values = [record.cells[j] for j in range(1, len(kinds)) if kinds[j] is None and record.cells[j] not in gaps]
+    return not values or not all(map(is_number, values))
 
 
 def is_number(cell: str) -> bool:
@@ -72,3 +82,7 @@ def unfit(cells: Iterable[str], gaps: Collection[str]) -> str | None:
         return FLAG if all(word.lower() in ("true", "false") for word in words) else TEXT
     mostly_numbers = 2 * len(words) <= len(values) or 2 * len(set(words)) < len(set(values))
     return None if mostly_numbers else TEXT
+
+
+def distinct_words(cells: Iterable[str], gaps: Collection[str]) -> set[str]:
+    return {cell for cell in set(cells) if cell not in gaps and not is_number(cell)}

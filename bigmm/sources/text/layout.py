@@ -4,14 +4,16 @@ import logging
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 from bigmm.errors import InputError
 from bigmm.sources.recipe import Reading
-from bigmm.sources.table import EMPTY, TEXT, distinct, made_up_names, refuse_too_wide
+from bigmm.sources.table import EMPTY, INDEX, TEXT, distinct, made_up_names, refuse_too_wide
 from bigmm.sources.text import marks
-from bigmm.sources.text.cells import Record, is_number, records, unfit
+from bigmm.sources.text.cells import Record, distinct_words, is_number, records, unfit
+from bigmm.sources.text.doubts import FirstLine
 from bigmm.sources.text.marks import Split
+
+_TITLE_LINES = 100  # how far down a header is sought, when --lines begins below it
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Layout:
     named: bool
     unfit: tuple[str | None, ...]  # of each column, by its first rows
     has_rows: bool
+    unsettled: tuple[str, ...]  # columns of nothing but gaps or one word so far, which may yet hold numbers
 
 
 def find_layout(name: str, head: str, reading: Reading, gaps: Collection[str], usual_decimal: str | None) -> Layout:
@@ -34,9 +37,10 @@ def find_layout(name: str, head: str, reading: Reading, gaps: Collection[str], u
     if reading.header is None and first_given is None:
         header, first_line = _Search(name, split, lines, reading).header_and_first_line()
         _refuse_rows_in_title(name, lines[: max(first_line - 1 - bool(header), 0)])
+    elif reading.header is None:
+        header, first_line = _header_above(lines[:skipped], split), skipped + 1
     else:
-        header_line = (first_given or 1) - 1 if reading.header is None else reading.header
-        header, first_line = _given_header(lines, header_line, split, reading.header is None), skipped + 1
+        header, first_line = _given_header(lines, reading.header, split, False), skipped + 1
     rows = [record for record in split.records if record.line >= first_line and len(record.cells) == split.width]
     width = split.width or len(header or ())
     names = _names(header, width, rows) if header else made_up_names(width)
@@ -46,7 +50,14 @@ def find_layout(name: str, head: str, reading: Reading, gaps: Collection[str], u
     decimal = reading.decimal or {".": ",", ",": "."}.get(reading.thousands or "")
     decimal = decimal or marks.decimal_mark(name, rows, [j for j in range(width) if not kinds[j]], usual_decimal)
     has_rows = any(record.line >= first_line for record in split.records)
-    return Layout(split.delimiter, decimal, first_line, names, bool(header), kinds, has_rows)
+    words = {
+        names[j]: distinct_words((row.cells[j] for row in rows), gaps)
+        for j in range(width)
+        if kinds[j] in (EMPTY, TEXT)
+    }
+    unsettled = tuple(name for name in words if len(words[name]) < 2 and not name.startswith("Unnamed: "))
+    kinds = _with_index_levels(kinds, header or ())
+    return Layout(split.delimiter, decimal, first_line, names, bool(header), kinds, has_rows, unsettled)
 
 
 class _Search:
@@ -66,9 +77,11 @@ class _Search:
         start = self._first_row()
         if start < len(found) and self._has_numbers_for_names(found[start], found[start + 1 :], start):
             return found[start].cells, found[start].next_line
+        self._refuse_doubtful_title(found[:start], found[start:])
         if start and self._may_be_header(header := found[start - 1]):
-            self._refuse_doubtful_header(header, found[: start - 1])
+            self._refuse_doubtful_header(header, found[: start - 1], found[start:])
             return header.cells, header.next_line
+        self._refuse_split_decimals(found[start:])
         first = next(record for record in found if record is found[start] or _is_mostly_numbers(record))
         if start and first is found[start]:
             message = "%s has no header that fits its rows, so the lines above line %d are taken as a title."
@@ -115,43 +128,57 @@ class _Search:
         rows = self.split.records[self.split.records.index(record) + 1 :]
         self._refuse_doubtful_commas(record, rows)
         fits = len(_names(record.cells, self.split.width, rows)) == self.split.width
-        is_title = sum(map(bool, record.cells)) == 1 < len(self.numeric) - 1
+        is_title = sum(map(bool, record.cells)) == 1 < len(self.numeric) - 1 or self._may_be_gaps(record)
         return fits and not is_title and (len(record.cells) == self.split.width or not _is_mostly_numbers(record))
 
-    def _refuse_doubtful_commas(self, header: Record, rows: Sequence[Record]) -> None:
-        is_guess = self.split.delimiter == "," != self.reading.delimiter
-        if is_guess and len(header.cells) == 1 < self.split.width and all(is_number(",".join(r.cells)) for r in rows):
+    def _may_be_gaps(self, record: Record) -> bool:
+        """Whether it has the shape of a row with a label and no values."""
+        return len(record.cells) == self.split.width and not any(record.cells[j] for j in self.numeric)
+
+    def _refuse_doubtful_title(self, above: Sequence[Record], rows: Sequence[Record]) -> None:
+        if above and rows and above[-1].next_line == rows[0].line and self._may_be_gaps(above[-1]):
             raise InputError(
-                f"{self.name} may be one column with decimal commas, or two columns under a title. "
-                "Say which with --decimal , or --delimiter ,"
+                f"Line {above[-1].line} of {self.name} may be a title or a row of gaps. Say where the rows begin, "
+                f"with --lines {rows[0].line}.. or --lines {next(filter(self._may_be_gaps, above)).line}.."
             )
 
-    def _refuse_doubtful_header(self, header: Record, above: Sequence[Record]) -> None:
+    def _may_be_one_column(self, rows: Sequence[Record]) -> bool:
+        is_guess = self.split.delimiter == "," != self.reading.delimiter
+        return is_guess and self.split.width > 1 and all(is_number(",".join(row.cells)) for row in rows)
+
+    def _refuse_doubtful_commas(self, header: Record, rows: Sequence[Record]) -> None:
+        if len(header.cells) == 1 and self._may_be_one_column(rows):
+            raise self._one_column_or_two("two columns under a title")
+
+    def _refuse_split_decimals(self, rows: Sequence[Record]) -> None:
+        """Whole numbers are seldom written as the halves of 4,05 or -0,38 are."""
+        if self._may_be_one_column(rows) and any(re.search(r"^-0,|,0\d", ",".join(row.cells)) for row in rows):
+            raise self._one_column_or_two("two columns")
+
+    def _refuse_doubtful_header(self, header: Record, above: Sequence[Record], rows: Sequence[Record]) -> None:
         if above and above[-1].next_line == header.line and self._is_all_names(above[-1]):
             raise InputError(
                 f"Lines {header.line - 1} and {header.line} of {self.name} both look like column names. Say where "
                 f"the names and rows are, such as --header {header.line - 1} --lines {header.line + 1}.. if the "
                 f"second holds units, or --header {header.line} if the first is a title."
             )
-        if len(header.cells) == self.split.width and _is_mostly_numbers(header):
+        if len(header.cells) != self.split.width:
+            return
+        if _is_mostly_numbers(header) or FirstLine(header, rows, self.numeric, self.split.gaps).may_be_row:
             raise self._names_or_row(header)
 
     def _has_numbers_for_names(self, record: Record, rows: Sequence[Record], start: int) -> bool:
-        """pandas' 0, 1, 2 are names. Years or wavelengths, far from the values below them, are in doubt."""
-        if start and self._is_all_names(self.split.records[start - 1]):
+        if len(record.cells) != self.split.width or (start and self._is_all_names(self.split.records[start - 1])):
             return False
-        indexed, rows = not record.cells[0], [row for row in rows if len(row.cells) == self.split.width]
-        if len(record.cells) != self.split.width or not rows:
-            return False
-        if record.cells[indexed:] == [str(j) for j in range(self.split.width - indexed)]:
-            below = [cell for row in rows for cell in row.cells[indexed:] if is_number(cell)]
-            if indexed or self.split.width > 4 or not any(re.fullmatch(r"-?\d+", cell) for cell in below):
-                return True
-        columns = [j for j in self.numeric if re.fullmatch(r"\d+(\.\d+)?", record.cells[j])]
-        steps = {round(float(record.cells[b]) - float(record.cells[a]), 6) for a, b in pairwise(columns)}
-        if len(steps) == 1 and 0 not in steps and len(rows) >= 10 and all(_is_far(record, rows, j) for j in columns):
+        line = FirstLine(record, rows, self.numeric, self.split.gaps)
+        if line.may_be_names and not line.is_names:
             raise self._names_or_row(record)
-        return False
+        return line.is_names
+
+    def _one_column_or_two(self, two: str) -> InputError:
+        return InputError(
+            f"{self.name} may be one column with decimal commas, or {two}. Say which with --decimal , or --delimiter ,"
+        )
 
     def _names_or_row(self, record: Record) -> InputError:
         return InputError(
@@ -171,14 +198,17 @@ def _refuse_rows_in_title(name: str, title: Sequence[str]) -> None:
             )
 
 
-def _is_far(record: Record, rows: Sequence[Record], j: int) -> bool:
-    values = [float(cell) for row in rows if re.fullmatch(r"-?\d+\.?\d*", cell := row.cells[j].replace(",", "."))]
-    low, high = min(values, default=0), max(values, default=0)
-    return not 2 * low - high <= float(record.cells[j]) <= 2 * high - low
-
-
 def _is_mostly_numbers(record: Record) -> bool:
     return 2 * sum(map(is_number, record.cells)) >= sum(map(bool, record.cells))
+
+
+def _header_above(skipped: list[str], split: Split) -> list[str] | None:
+    """Names just above the rows that --lines chose or, failing that, at the top of the file."""
+    for line in len(skipped), *range(1, min(len(skipped), _TITLE_LINES)):
+        names = _given_header(skipped, line, split, True)
+        if names and 2 * sum(name not in split.gaps for name in names) > len(names) - (not names[0]):
+            return names
+    return None
 
 
 def _given_header(lines: list[str], line: int, split: Split, if_it_fits: bool) -> list[str] | None:
@@ -202,6 +232,10 @@ def _names(header: list[str], width: int, rows: Sequence[Record]) -> tuple[str, 
 
 
 def _are_row_names(cells: list[str]) -> bool:
-    if all(cell.isdecimal() for cell in cells):
-        return all(int(a) < int(b) for a, b in pairwise(cells))
-    return len(set(cells)) == len(cells) and not any(map(is_number, cells))
+    return len(set(cells)) == len(cells) and (all(map(str.isdecimal, cells)) or not any(map(is_number, cells)))
+
+
+def _with_index_levels(kinds: tuple[str | None, ...], header: Sequence[str]) -> tuple[str | None, ...]:
+    """pandas leaves each level of an index unnamed. The first is known by its made-up name."""
+    n_levels = next((j for j, name in enumerate(header) if name), 0)
+    return tuple(INDEX if 0 < j < n_levels else kind for j, kind in enumerate(kinds))

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 
 from bigmm.errors import InputError
 from bigmm.sources.recipe import Reading
-from bigmm.sources.table import EMPTY
-from bigmm.sources.text.cells import SPACES, Record, is_comment, is_number, records, unfit
+from bigmm.sources.table import EMPTY, TEXT
+from bigmm.sources.text.cells import SPACES, Record, is_comment, is_marked, is_number, records, unfit
 
 _DELIMITERS = ("\t", ";", "|", ",", SPACES)  # those that are rarest within cells come first
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")
@@ -19,17 +19,14 @@ class Split:
     def __init__(self, text: str, delimiter: str, gaps: Collection[str]) -> None:
         self.delimiter, self.gaps = delimiter, gaps
         found = list(records(text, delimiter))
-        self.records = [record for record in found if not is_comment(record)] or found
-        later = self.records[len(self.records) // 2 :]
+        unmarked = [record for record in found if not is_marked(record)] or found
+        later = unmarked[len(unmarked) // 2 :]
         widths = Counter(len(record.cells) for record in later)
         self.width = max(widths, key=lambda width: (widths[width], width), default=0)
         self.is_regular = len(widths) == 1
         self.later = [record.cells for record in later if len(record.cells) == self.width]
-
-    @property
-    def kinds(self) -> set[str | None]:
-        """Why its columns are no features; None among them if one is."""
-        return {unfit(column, self.gaps) for column in zip(*self.later[-30:], strict=True)}
+        self.kinds = [unfit(column, gaps) for column in zip(*self.later[-30:], strict=True)]  # None for numbers
+        self.records = [record for record in found if not is_comment(record, self.kinds, delimiter, gaps)] or found
 
     @property
     def has_gaps(self) -> bool:
@@ -38,22 +35,27 @@ class Split:
     @property
     def has_names(self) -> bool:
         headers = (" ".join(record.cells) for record in self.records[:10] if len(record.cells) == self.width)
-        return any(not any(map(is_number, header.split())) for header in headers)
+        return any(not any(map(is_number, re.split(r"[\s;|]", header))) for header in headers)
+
+    @property
+    def merit(self) -> tuple[bool, bool, int]:
+        """A mark within text cells splits off a few numbers at most, and does not split the header."""
+        return TEXT not in self.kinds, self.has_names, sum(kind != TEXT for kind in self.kinds)
 
 
 def split(text: str, reading: Reading, gaps: Collection[str]) -> Split:
-    """By the first delimiter that makes columns, with numbers in one of them."""
+    """By the delimiter that best makes columns, with numbers in one of them."""
     if reading.delimiter:
         return Split(text, reading.delimiter, gaps)
     delimiters = (d for d in _DELIMITERS if d in text and d != reading.decimal)
-    splits = (found for d in delimiters if (found := Split(text, d, gaps)).width > 1)
-    without_numbers = []
-    for found in splits:
-        if None in found.kinds:
-            spaced = Split(text, SPACES, gaps) if found.delimiter in "\t," else None
-            return spaced if spaced and _is_better(spaced, found) else found
-        without_numbers.append(found)
-    return max([*without_numbers, Split(text, "\t", gaps)], key=lambda found: (found.has_gaps, found.is_regular))
+    splits = [found for d in delimiters if (found := Split(text, d, gaps)).width > 1]
+    if not (with_numbers := [found for found in splits if None in found.kinds]):
+        return max([*splits, Split(text, "\t", gaps)], key=lambda found: (found.has_gaps, found.is_regular))
+    best = with_numbers[0]
+    if best.delimiter in ";|":  # unlike tabs, these are common within cells
+        best = max((found for found in with_numbers if found.delimiter != SPACES), key=lambda found: found.merit)
+    spaced = Split(text, SPACES, gaps) if best.delimiter in "\t," else None
+    return spaced if spaced and _is_better(spaced, best) else best
 
 
 def _is_better(spaced: Split, other: Split) -> bool:

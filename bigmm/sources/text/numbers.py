@@ -49,6 +49,8 @@ class NumberFormat:
         return cells
 
     def _remedy(self, cell: str, row: int) -> str:
+        if self.decimal == "." and re.fullmatch(r"[-+]?\d*,(\d{1,2}|\d{4,})|[-+]?0,\d+", cell):
+            return "If commas mark decimals, say so with --decimal ,"
         if is_number(cell) and re.search(r"[.,'\s]", cell):
             return "Say how numbers are written with --decimal and --thousands, such as --thousands ,"
         header = ", name the line of column names with --header" if row == 0 else ""

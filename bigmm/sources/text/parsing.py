@@ -17,6 +17,7 @@ from bigmm.sources.text.numbers import NumberFormat
 from bigmm.sources.text.streams import Chunk
 
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
+_FOOTER_LINES = 20
 
 
 @dataclass(frozen=True)
@@ -51,14 +52,19 @@ class Parser:
         return 0 if self.layout.delimiter == cells.SPACES else len(re.findall(rf"(?m)^ *{mark}[ {mark}]*$", chunk.text))
 
     def refuse_totals(self, last_chunk: Chunk) -> None:
-        before, _, last = last_chunk.text.rstrip(f"\n \t{self.layout.delimiter}").rpartition("\n")
-        found = (cell for record in cells.records(last, self.layout.delimiter) for cell in record.cells)
-        if (label := next(filter(_TOTAL.fullmatch, found), "")) and before and label not in before:
-            line = last_chunk.first_line + before.count("\n") + 1
-            raise InputError(
-                f"The last row of {self.name}, at line {line}, is marked {label!r}. Leave it out with "
-                f"--lines ..{line - 1}, or keep it with --lines ..{line}."
-            )
+        """In the last row that has numbers, or in the notes below it."""
+        before = last_chunk.text.rstrip(f"\n \t{self.layout.delimiter}")
+        for _line in range(_FOOTER_LINES):
+            before, _, last = before.rpartition("\n")
+            found = [cell for record in cells.records(last, self.layout.delimiter) for cell in record.cells]
+            if (label := next(filter(_TOTAL.fullmatch, found), "")) and before and label not in before:
+                line = last_chunk.first_line + before.count("\n") + 1
+                raise InputError(
+                    f"The last row of {self.name}, at line {line}, is marked {label!r}. Leave it out with "
+                    f"--lines ..{line - 1}, or keep it with --lines ..{line}."
+                )
+            if any(map(cells.is_number, found)):
+                return
 
     def _try_reading(self, data: bytes, types: dict[str, Any], in_one_block: bool = False) -> pa.Table | None:
         block_size = len(data) + 1 if in_one_block else max(2**18, 256 * len(self.layout.names))
@@ -80,17 +86,28 @@ class Parser:
         """A line that begins with "# " may be a row, if the first column is text."""
         return self.layout.unfit[0] is None or self.layout.delimiter == cells.SPACES
 
+    def _is_comment(self, record: cells.Record) -> bool:
+        layout = self.layout
+        return self._has_comments and cells.is_comment(record, layout.unfit, layout.delimiter, self.numbers.gaps)
+
     def _tidied(self, text: str) -> str:
         """Without empty rows, comments or spaces before quotes. What is within quotes is left alone."""
         mark = re.escape(self.layout.delimiter)
-        idle = rf"^(?:[ \t{mark}]+{'|#(?: .*)?' if self._has_comments else ''})$"
+        has_marks = self._has_comments and "#" in text
+        idle = rf"^(?:[ \t{mark}]+{'|(?P<marked>#(?: .*)?)' if has_marks else ''})$"
         if '"' not in text:
-            return re.sub(idle, "", text, flags=re.MULTILINE)
-        return re.sub(rf'(?:^|(?<={mark})) *("(?:[^"]|"")*+")|{idle}', r"\1", text, flags=re.MULTILINE)
+            return re.sub(idle, self._kept if has_marks else "", text, flags=re.MULTILINE)
+        quoted = rf'(?:^|(?<={mark})) *(?P<quoted>"(?:[^"]|"")*+")'
+        return re.sub(f"{quoted}|{idle}", self._kept if has_marks else r"\g<quoted>", text, flags=re.MULTILINE)
+
+    def _kept(self, match: re.Match[str]) -> str:
+        if line := match["marked"]:
+            return "" if all(map(self._is_comment, cells.records(line, self.layout.delimiter))) else line
+        return match.groupdict().get("quoted") or ""
 
     def _records(self, chunk: Chunk, strict: bool = False) -> Iterator[cells.Record]:
         found = cells.records(chunk.text, self.layout.delimiter, chunk.first_line, strict)
-        return (record for record in found if not (self._has_comments and cells.is_comment(record)))
+        return (record for record in found if not self._is_comment(record))
 
     def _refuse_malformed(self, chunk: Chunk, n_rows: int | None) -> None:
         """Python's strict reader must find the rows that Arrow did."""

@@ -10,7 +10,7 @@ from bigmm.errors import InputError
 from bigmm.sources.ahead import one_ahead
 from bigmm.sources.files import public
 from bigmm.sources.recipe import Reading
-from bigmm.sources.table import EMPTY, Field, Piece, Table
+from bigmm.sources.table import EMPTY, TEXT, Field, Piece, Table
 from bigmm.sources.text import cells, streams
 from bigmm.sources.text.layout import Layout, find_layout
 from bigmm.sources.text.numbers import NumberFormat
@@ -21,19 +21,29 @@ _LATER_HEAD_LINES = 30  # for each of a set of files after the first, beyond whe
 
 
 class TextTable(Table):
-    typed = False
     layout: Layout
+    _is_blank: bool
 
     def __init__(self, path: str, reading: Reading, missing: Sequence[str], before: "TextTable | None") -> None:
         self.path, self.name, self.reading = path, public(path), reading
         gaps = cells.GAPS | {word for word in missing if not cells.is_number(word)}
-        head, is_whole = self._head(before.layout.first_line + _LATER_HEAD_LINES if before else _HEAD_LINES)
+        self._is_first = before is None or before._is_blank
+        n_lines = before.layout.first_line + _LATER_HEAD_LINES if before and not self._is_first else _HEAD_LINES
+        head, is_whole = self._head(n_lines)
+        self.typed = self._is_blank = is_whole and not head.strip()  # with no line to be misread, it can be passed over
         self.layout = layout = find_layout(self.name, head, reading, gaps, before.layout.decimal if before else None)
         if not layout.has_rows and not is_whole:
             raise InputError(f"{self.name} has no rows in its first lines. Say where they are with --lines.")
         self.numbers = NumberFormat(layout.decimal or ".", reading.thousands, gaps)
         self.named, self.n_rows, self._head_is_whole = layout.named, None if layout.has_rows else 0, is_whole
-        self.fields = [Field(name, np.dtype(float), why) for name, why in zip(layout.names, layout.unfit, strict=True)]
+
+    @cached_property
+    def fields(self) -> Sequence[Field]:  # type: ignore[override]
+        if self._is_blank:
+            raise InputError(f"{self.name} is empty.")
+        return [
+            Field(name, np.dtype(float), why) for name, why in zip(self.layout.names, self.layout.unfit, strict=True)
+        ]
 
     def pieces(self, numbers: Sequence[Field], verbatim: Sequence[Field], rows: range | None = None) -> Iterator[Piece]:
         parser, last_line = Parser(self.name, self.layout, self.numbers), (self.reading.lines or (None, None))[1]
@@ -53,21 +63,27 @@ class TextTable(Table):
             logging.getLogger("bigmm").warning("%s: rows with nothing in them are skipped (%d).", self.name, n_empty)
 
     def unfit(self, field: Field) -> str | None:
-        return self._late_starters.get(field.name, field.unfit) if field.unfit == EMPTY else field.unfit
+        return self._late_starters.get(field.name, field.unfit) if field.unfit in (EMPTY, TEXT) else field.unfit
 
     @cached_property
     def _late_starters(self) -> dict[str, str | None]:
-        """What the columns that are empty in the first lines hold further down."""
-        found: dict[str, str | None] = {}
-        empty = [f for f in self.fields if f.unfit == EMPTY and not f.name.startswith("Unnamed: ")]
-        for piece in self.pieces([], empty) if empty and not self._head_is_whole else ():
-            for name, values in piece.verbatim.items():
-                seen = (value.strip() for value in values.unique()[:_HEAD_LINES].to_pylist())
-                if name not in found and (why := cells.unfit(seen, self.numbers.gaps)) != EMPTY:
-                    found[name] = why
-            if len(found) == len(empty):
+        """What the columns that begin with nothing but gaps, or one word, hold further down."""
+        fields = [f for f in self.fields if f.name in self.layout.unsettled and not self._head_is_whole]
+        fields = [f for f in fields if self._is_first or f.unfit == EMPTY]
+        seen: dict[str, set[str]] = {field.name: set() for field in fields}
+        unsettled = set(seen)
+        for piece in self.pieces([], fields) if fields else ():
+            for name in unsettled:
+                seen[name] |= {value.strip() for value in piece.verbatim[name].unique()[:_HEAD_LINES].to_pylist()}
+            if not (unsettled := {name for name in unsettled if self._may_yet_be_numbers(seen[name])}):
                 break
-        return found
+        return {name: cells.unfit(values, self.numbers.gaps) for name, values in seen.items()}
+
+    def _may_yet_be_numbers(self, values: set[str]) -> bool:
+        """A word in every row is a label, and not worth reading the whole file twice for."""
+        words = cells.distinct_words(values, self.numbers.gaps)
+        is_label = words == values and any(letter.isalpha() for word in words for letter in word)
+        return len(words) < 2 and not is_label and cells.unfit(values, self.numbers.gaps) is not None
 
     def _head(self, n_lines: int) -> tuple[str, bool]:
         """The first lines, and whether they are all."""
@@ -80,8 +96,6 @@ class TextTable(Table):
                 is_whole = False
                 break
         head = "\n".join(lines := lines[: skipped + n_lines])
-        if not head.strip() and is_whole:
-            raise InputError(f"{self.name} is empty.")
         if head.count("\0") > len(lines):
             raise InputError(
                 f"{self.name} is neither a format that bigmm reads nor UTF-8 text. For text, give --encoding."
