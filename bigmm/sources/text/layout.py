@@ -50,12 +50,7 @@ def find_layout(name: str, head: str, reading: Reading, gaps: Collection[str], u
     decimal = reading.decimal or {".": ",", ",": "."}.get(reading.thousands or "")
     decimal = decimal or marks.decimal_mark(name, rows, [j for j in range(width) if not kinds[j]], usual_decimal)
     has_rows = any(record.line >= first_line for record in split.records)
-    words = {
-        names[j]: distinct_words((row.cells[j] for row in rows), gaps)
-        for j in range(width)
-        if kinds[j] in (EMPTY, TEXT)
-    }
-    unsettled = tuple(name for name in words if len(words[name]) < 2 and not name.startswith("Unnamed: "))
+    unsettled = tuple(names[j] for j in range(width) if kinds[j] and _is_unsettled(names[j], rows, j, gaps))
     kinds = _with_index_levels(kinds, header or ())
     return Layout(split.delimiter, decimal, first_line, names, bool(header), kinds, has_rows, unsettled)
 
@@ -233,6 +228,10 @@ def _names(header: list[str], width: int, rows: Sequence[Record]) -> tuple[str, 
 
 def _are_row_names(cells: list[str]) -> bool:
     return len(set(cells)) == len(cells) and (all(map(str.isdecimal, cells)) or not any(map(is_number, cells)))
+
+
+def _is_unsettled(name: str, rows: Sequence[Record], j: int, gaps: Collection[str]) -> bool:
+    return not name.startswith("Unnamed: ") and len(distinct_words((row.cells[j] for row in rows), gaps)) < 2
 
 
 def _with_index_levels(kinds: tuple[str | None, ...], header: Sequence[str]) -> tuple[str | None, ...]:

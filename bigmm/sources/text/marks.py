@@ -65,7 +65,8 @@ def _is_better(spaced: Split, other: Split) -> bool:
     cells = [cell for row in spaced.later for cell in row]
     if other.delimiter == ",":
         with_commas = [cell for cell in cells if "," in cell]
-        return not other.has_names and 2 * sum(map(is_number, with_commas)) > len(with_commas)
+        is_table = other.has_names and other.is_regular
+        return not is_table and 2 * sum(map(is_number, with_commas)) > len(with_commas)
     if other.is_regular:
         return spaced.width > other.width and not other.has_names and all(map(is_number, cells))
     return True

@@ -69,7 +69,7 @@ class TextTable(Table):
     def _late_starters(self) -> dict[str, str | None]:
         """What the columns that begin with nothing but gaps, or one word, hold further down."""
         fields = [f for f in self.fields if f.name in self.layout.unsettled and not self._head_is_whole]
-        fields = [f for f in fields if self._is_first or f.unfit == EMPTY]
+        fields = [f for f in fields if f.unfit == EMPTY or (f.unfit == TEXT and self._is_first)]
         seen: dict[str, set[str]] = {field.name: set() for field in fields}
         unsettled = set(seen)
         for piece in self.pieces([], fields) if fields else ():
