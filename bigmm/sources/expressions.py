@@ -6,6 +6,7 @@ numbers, operators, listed functions and variables named here, so no expression 
 
 import ast
 import io
+import keyword
 import math
 import re
 import tokenize
@@ -29,6 +30,8 @@ _FUNCTIONS = (
 )
 _TESTS = ("isnan", "isinf", "isfinite")
 _AS_IN_PANDAS = {"&": "and", "|": "or", "~": "not"}  # which bind less tightly than comparisons
+_FREE_KEYWORDS = {*keyword.kwlist} - {"and", "or", "not", "in", "True", "False", "None"}  # here, names of columns
+_EXACT_INTEGERS = 2**53
 
 
 class Expression:
@@ -37,7 +40,10 @@ class Expression:
         self.numbers: dict[str, str] = {}  # the variable for each column that is read as numbers
         self.texts: dict[str, str] = {}  # and for each that is compared with text
         self._literals: dict[str, np.ndarray] = {}
+        self._bounds: dict[str, tuple[str, float]] = {}  # numbers that are compared with a column, and its name
+        self._flags: set[str] = set()  # columns that are operands of & | ~
         self._quoted: dict[str, str] = {}
+        self._looks_bitwise = False
         try:
             tree = self._parse(text)
             self._source = self._condition(tree) if is_condition else self._number(tree)
@@ -47,30 +53,54 @@ class Expression:
         except Exception as error:  # of syntax, of depth, of a function's arguments or of arithmetic on constants
             raise self._refusal(f"cannot be evaluated ({getattr(error, 'msg', error)})") from error
 
+    @property
+    def columns(self) -> set[str]:
+        return {*self.numbers, *self.texts}
+
     def evaluate(self, n_rows: int, numbers: Callable[[str], np.ndarray], texts: Callable[[str], np.ndarray]) -> Any:
-        """`numbers` gives a column as float64, and `texts` as UTF-8 bytes."""
+        """`numbers` gives a column in its own type, and `texts` as UTF-8 bytes."""
         import numexpr
 
-        variables = {variable: numbers(name) for name, variable in self.numbers.items()}
+        columns = {name: numbers(name) for name in self.numbers}
+        if any(((columns[name] != 0) & (columns[name] != 1) & ~np.isnan(columns[name])).any() for name in self._flags):
+            raise self._bitwise_refusal()
+        variables = {variable: columns[name].astype(float, copy=False) for name, variable in self.numbers.items()}
+        variables |= {variable: _rounded(value, columns[name]) for variable, (name, value) in self._bounds.items()}
         variables |= {variable: texts(name) for name, variable in self.texts.items()} | self._literals
         return np.broadcast_to(numexpr.evaluate(self._source, variables, {}, optimization="none"), n_rows)
 
     def _parse(self, text: str) -> ast.expr:
-        def placeholder(match: re.Match[str]) -> str:
-            return self._quoted.setdefault(match[1], f"__quoted_{len(self._quoted)}") if match[1] else match[0]
-
         if len(text) > _LONGEST:
             raise SettingsError(f"An expression may have at most {_LONGEST:,} characters.")
-        plain = re.sub(r"""`([^`]+)`|"[^"]*"|'[^']*'""", placeholder, text.strip())
-        tokens = tokenize.generate_tokens(io.StringIO(plain).readline)
-        return ast.parse(" ".join(_AS_IN_PANDAS.get(token.string, token.string) for token in tokens), mode="eval").body
+        plain = re.sub(r"""`([^`]+)`|"[^"]*"|'[^']*'""", lambda m: self._quote(m[1]) if m[1] else m[0], text.strip())
+        tokens = [token.string for token in tokenize.generate_tokens(io.StringIO(plain).readline)]
+        self._looks_bitwise = not _AS_IN_PANDAS.keys().isdisjoint(tokens)
+        return ast.parse(" ".join(map(self._as_python, tokens)), mode="eval").body
+
+    def _as_python(self, token: str) -> str:
+        """Python would refuse a column named class, and take the micro sign for a mu."""
+        if token in _FREE_KEYWORDS or (token.isidentifier() and not token.isascii()):
+            return self._quote(token)
+        return _AS_IN_PANDAS.get(token, token)
+
+    def _quote(self, name: str) -> str:
+        return self._quoted.setdefault(name, f"__quoted_{len(self._quoted)}")
+
+    def _as_written(self, node: ast.expr) -> str:
+        names = {placeholder: name for name, placeholder in self._quoted.items()}
+        return re.sub(r"__quoted_\d+", lambda match: names.get(match[0], match[0]), ast.unparse(node))
 
     def _number(self, node: ast.expr) -> str:
+        if column := self._column(node):
+            return self.numbers.setdefault(column, f"n{len(self.numbers)}")
         match node:
+            case ast.Constant(int() as value) if value >= _EXACT_INTEGERS:
+                raise SettingsError(
+                    f"The expression {self.text!r} is evaluated in float64, which cannot tell {value} from its "
+                    f"neighbours. To match an id, compare it as text: '{value}'. For a magnitude, write {value:.3g}."
+                )
             case ast.Constant(int() | float() as value) if math.isfinite(value):
                 return repr(float(value))
-            case ast.Name() | ast.Subscript(ast.Name(), ast.Constant(int())):
-                return self.numbers.setdefault(self._column(node), f"n{len(self.numbers)}")
             case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
                 return f"({'-' * isinstance(sign, ast.USub)}{self._number(operand)})"
             case ast.BinOp(left, operator, right) if type(operator) in _ARITHMETIC:
@@ -81,17 +111,27 @@ class Expression:
                 return f"{_FUNCTIONS[function]}({', '.join(map(self._number, arguments))})"
         if test_source := self._test(node):
             return f"where({test_source}, 1.0, 0.0)"
-        raise self._refusal(f"may not contain {ast.unparse(node)}")
+        raise self._refusal(f"may not contain {self._as_written(node)}")
 
     def _condition(self, node: ast.expr) -> str:
         return self._test(node) or f"(abs({self._number(node)}) > 0.0)"
 
+    def _operand(self, node: ast.expr) -> str:
+        """Of logic. `flags & 4` is meant bit by bit, so & | ~ take only tests of columns, and columns of 0 and 1."""
+        test = self._test(node)
+        if self._looks_bitwise:
+            if column := self._column(node):
+                self._flags.add(column)
+            elif not (test and _has_names(node)):
+                raise self._bitwise_refusal()
+        return test or self._condition(node)
+
     def _test(self, node: ast.expr) -> str | None:
         match node:
             case ast.BoolOp(operator, operands):
-                return f"({(' & ' if isinstance(operator, ast.And) else ' | ').join(map(self._condition, operands))})"
+                return f"({(' & ' if isinstance(operator, ast.And) else ' | ').join(map(self._operand, operands))})"
             case ast.UnaryOp(ast.Not(), operand):
-                return f"(~{self._condition(operand)})"
+                return f"(~{self._operand(operand)})"
             case ast.Call(ast.Name(function), [argument], []) if function in _TESTS:
                 return f"{function}({self._number(argument)})"
             case ast.Compare(left, [ast.In() | ast.NotIn() as operator], [ast.List(items) | ast.Tuple(items)]):
@@ -104,8 +144,16 @@ class Expression:
 
     def _comparison(self, left: ast.expr, operator: ast.cmpop, right: ast.expr) -> str:
         of_text = any(isinstance(side, ast.Constant) and isinstance(side.value, str) for side in (left, right))
-        operand = self._text if of_text else self._number
-        return f"({operand(left)} {_COMPARISONS[type(operator)]} {operand(right)})"
+        a, b = map(self._text, (left, right)) if of_text else (self._side(left, right), self._side(right, left))
+        return f"({a} {_COMPARISONS[type(operator)]} {b})"
+
+    def _side(self, node: ast.expr, other: ast.expr) -> str:
+        """A number is compared with a column in that column's precision, so 0.1 matches a float32."""
+        source, column = self._number(node), self._column(other)
+        if not column or not isinstance(node.operand if isinstance(node, ast.UnaryOp) else node, ast.Constant):
+            return source
+        self._bounds[variable := f"b{len(self._bounds)}"] = column, float(ast.literal_eval(node))
+        return variable
 
     def _text(self, node: ast.expr) -> str:
         match node:
@@ -113,12 +161,20 @@ class Expression:
                 self._literals[variable := f"s{len(self._literals)}"] = np.array(value.encode())
                 return variable
             case ast.Name():
-                return self.texts.setdefault(self._column(node), f"t{len(self.texts)}")
-        raise self._refusal(f"may not compare {ast.unparse(node)} with text")
+                return self.texts.setdefault(self._as_written(node), f"t{len(self.texts)}")
+        raise self._refusal(f"may not compare {self._as_written(node)} with text")
 
-    def _column(self, node: ast.expr) -> str:
-        name = ast.unparse(node)
-        return next((column for column, placeholder in self._quoted.items() if placeholder == name), name)
+    def _column(self, node: ast.expr) -> str | None:
+        match node:
+            case ast.Name() | ast.Subscript(ast.Name(), ast.Constant(int())):
+                return self._as_written(node)
+        return None
+
+    def _bitwise_refusal(self) -> SettingsError:
+        return SettingsError(
+            f"The expression {self.text!r} applies &, | or ~ to a number, but they join tests and do not work on bits. "
+            "For (flags & 4) == 0, write floor(flags / 4) % 2 == 0. For a number that is not zero, write flags != 0."
+        )
 
     def _refusal(self, reason: str) -> SettingsError:
         return SettingsError(
@@ -131,3 +187,12 @@ def derivation(text: str) -> tuple[str, Expression]:
     if not (match := re.fullmatch(r"\s*`?([^=`<>!]+?)`?\s*=(?!=)(.+)", text, re.DOTALL)):
         raise SettingsError(f"--derive takes NAME=EXPRESSION, such as 'gr=g-r', not {text!r}.")
     return match[1], Expression(match[2])
+
+
+def _has_names(node: ast.expr) -> bool:
+    return any(isinstance(part, ast.Name) for part in ast.walk(node))
+
+
+def _rounded(value: float, column: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.array(value, column.dtype if column.dtype.kind == "f" else float).astype(float)

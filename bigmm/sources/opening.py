@@ -21,6 +21,8 @@ from bigmm.sources.recipe import Preparation, Reading, Recipe
 from bigmm.sources.source import Source
 from bigmm.sources.table import EMPTY, Table, made_up_names
 
+_WORDS: dict[str, dict[str, Any]] = {"header": {"none": 0}, "delimiter": {"tab": "\t", "space": " "}}
+
 
 @dataclass(frozen=True)
 class Expected:
@@ -127,6 +129,12 @@ class Input:
         if self.preparation.where and not any(source.n_rows for source in sources):
             raise InputError(f"No row of the input passes --where {self.preparation.where!r}.")
         weights = weights if self.row_weights is None else _weight_column(self.row_weights)
+        n_rows, is_cut = sum(source.n_rows for source in sources), self.preparers[0].drops_rows
+        if is_cut and weights is not None and weights.n_rows != n_rows:
+            raise InputError(
+                f"sample_weight has {weights.n_rows:,} weights, but {n_rows:,} rows pass the cut "
+                f"{self.preparation.where!r}. Put the weights in a column and give its name, so that they are cut too."
+            )
         return Dataset(tuple(sources), weights, self.columns)
 
     @cached_property
@@ -155,7 +163,7 @@ class Input:
         if self.expected and self.expected.names and {*self.expected.names} == {*names}:
             names = self.expected.names
         if self.expected and not self._is_chosen_anew and not self._is_bare:
-            lacks_some = not {*names} <= {*table.columns, *self.derived_names}
+            lacks_some = not steps.sources_of(names) <= {*table.columns}
             if self.expected.names is None:
                 names = features.by_position(table, names)
             elif lacks_some and not table.named:
@@ -178,6 +186,10 @@ def read(data: Any, **options: Any) -> Input:
 
     >>> bigmm.read("survey/*.parquet", missing=99, derive="gr=g-r", where="r<24", columns=["gr", "r"])
     """
+    options = {name: value for name, value in options.items() if value is not None}
+    for name, words in _WORDS.items():
+        if options.get(name) in words:
+            options[name] = words[options[name]]
     for name in options.keys() & {"columns", "exclude", "missing", "derive"}:
         options[name] = tuple(map(str, [options[name]] if np.isscalar(options[name]) else options[name]))
     steps = {step.name: options.pop(step.name) for step in fields(Preparation) if step.name in options}

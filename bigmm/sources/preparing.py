@@ -44,6 +44,13 @@ class Steps:
     def derived_names(self) -> list[str]:
         return [name for name, _ in self.derived]
 
+    def sources_of(self, features: Sequence[str]) -> set[str]:
+        """The columns that a table must have for these features to be made."""
+        needed = {*features}
+        for name, expression in reversed(self.derived):
+            needed = needed - {name} | expression.columns
+        return needed
+
 
 class _Run(NamedTuple):
     """Features that lie side by side in one field."""
@@ -119,7 +126,7 @@ class Preparer:
         for name, expression in self.steps.derived:
             derived[name] = expression.evaluate(piece.n_rows, numbers, texts)
         rows = self._side_by_side(piece, derived, out)
-        weights = numbers(self.steps.weights) if self.steps.weights else None
+        weights = numbers(self.steps.weights).astype(float, copy=False) if self.steps.weights else None
         passed = self.steps.where.evaluate(piece.n_rows, numbers, texts) if self.steps.where else None
         if passed is not None:
             rows[~passed] = 0
@@ -176,7 +183,7 @@ class Preparer:
             return derived[name]
         field, position = self.table.column(name)
         values = piece.numbers[field.name]
-        return self._with_gaps(values if position is None else values[:, position]).astype(float, copy=False)
+        return self._with_gaps(values if position is None else values[:, position])
 
     def _with_gaps(self, values: np.ndarray) -> np.ndarray:
         for marker in self.steps.missing:  # compared in the column's own precision, so 99.9 matches a float32

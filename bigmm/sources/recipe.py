@@ -4,6 +4,7 @@ import codecs
 from dataclasses import dataclass, fields, replace
 
 from bigmm.errors import SettingsError
+from bigmm.sources.expressions import derivation
 from bigmm.sources.files import public
 
 
@@ -21,6 +22,8 @@ class Reading:
     lines: tuple[int | None, int | None] | None = None  # the first and last that hold rows
 
     def __post_init__(self) -> None:
+        if isinstance(self.header, str):
+            raise SettingsError(f"The header is a line's number, counting from 1, or 'none', not {self.header!r}.")
         if self.delimiter is not None and not (len(self.delimiter.encode()) == 1 and self.delimiter not in '"\r\n'):
             raise SettingsError(f"The delimiter must be one character, tab or space, not {self.delimiter!r}.")
         if self.decimal not in (None, ".", ",") or self.thousands not in (None, *{".", ",", "'", " "} - {self.decimal}):
@@ -46,8 +49,8 @@ class Preparation:
 
     def replaying(self, stored: "Preparation") -> "Preparation":
         """The stored steps, but for those given anew. The features follow from the model."""
-        steps = {name: getattr(self, name) or getattr(stored, name) for name in ("missing", "derive", "where")}
-        return replace(self, **steps)
+        steps = {name: getattr(self, name) or getattr(stored, name) for name in ("missing", "where")}
+        return replace(self, derive=_overriding(stored.derive, self.derive), **steps)
 
     def difference_from(self, stored: "Preparation") -> str | None:
         for name in (field.name for field in fields(self)):
@@ -71,6 +74,19 @@ class Recipe:
         """Lines and marks describe particular files, so other files inherit only the array's name."""
         stored = self.reading if tuple(map(public, paths)) == self.paths else Reading(self.reading.array)
         return replace(stored, **{k: v for k, v in vars(given).items() if v is not None and v is not False})
+
+
+def _overriding(stored: tuple[str, ...], given: tuple[str, ...]) -> tuple[str, ...]:
+    """A given derivation takes the place of a stored one of its name, and brings along those given before it."""
+    ends = {derivation(text)[0]: end for end, text in enumerate(given, 1)}
+    merged, n_placed = list[str](), 0
+    for text in stored:
+        if end := ends.get(derivation(text)[0]):
+            merged += given[n_placed:end]
+            n_placed = max(n_placed, end)
+        else:
+            merged.append(text)
+    return (*merged, *given[n_placed:])
 
 
 def _as_option(name: str, value: str | tuple[str, ...] | None) -> str:

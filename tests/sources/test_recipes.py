@@ -9,7 +9,7 @@ import bigmm
 from bigmm.errors import InputError, SettingsError, StorageError
 from bigmm.sources.files import public
 from tests.sources.reading import assert_reads_as, read
-from tests.support import assert_same_model, clusters, parameters, snapshot
+from tests.support import assert_same_model, clusters, parameters, run_json, snapshot
 
 pytestmark = pytest.mark.filterwarnings("ignore::bigmm.errors.FitWarning")
 
@@ -140,3 +140,78 @@ def test_a_checkpoint_works_on_a_joined_frame(tmp_path):
 def test_a_stored_path_has_no_credentials():
     assert public("https://ann:secret@host/x.csv?signature=secret") == "https://host/x.csv"
     assert public("simplecache::s3://key:secret@bucket/x?.csv") == "simplecache::s3://bucket/x?.csv"
+
+
+@pytest.mark.parametrize("condition", ["(n & 4) == 0", "n & 1 == 0", "n & m", "~n", "(n | 2 * m) > 1"])
+def test_a_test_of_bits_is_refused_with_a_form_that_works(condition):
+    frame = pd.DataFrame({"n": np.arange(16), "m": 4})
+    with pytest.raises(SettingsError, match=r"floor\(flags / 4\) % 2 == 0"):
+        read(frame, where=condition)
+    assert_reads_as(frame, frame[frame.n & 4 == 0], where="floor(n / 4) % 2 == 0")
+
+
+def test_flags_can_be_joined_by_symbols():
+    frame = RAW[["u"]].assign(bright=RAW.r < 20, odd=RAW.index % 2)
+    assert_reads_as(frame, frame[~frame.bright & (frame.odd == 1)], where="~bright & odd")
+
+
+@pytest.mark.parametrize("condition", ["f <= 0.1", "f == 0.1", "-0.1 <= f < 0.2"])
+def test_a_cut_compares_in_the_precision_of_its_column(condition):
+    frame = pd.DataFrame({"f": np.float32([-0.1, 0.1, 0.2])})
+    assert_reads_as(frame, frame.query(condition), where=condition)
+
+
+def test_a_long_id_is_matched_as_text_and_not_rounded():
+    frame = pd.DataFrame({"id": np.arange(9) + 2**60, "u": np.arange(9.0)})
+    with pytest.raises(SettingsError, match="compare it as text"):
+        read(frame, where=f"id == {2**60 + 5}")
+    assert_reads_as(frame, frame[["u"]][5:6], where=f"id == '{2**60 + 5}'", exclude="id")
+
+
+def test_a_column_may_have_a_name_that_python_would_not_allow():
+    frame = RAW[["u", "kind"]].set_axis(["\N{MICRO SIGN}", "class"], axis=1)
+    expected = frame[(RAW.u > 20) & (RAW.kind == "star")].drop(columns="class")
+    assert_reads_as(frame, expected, where="\N{MICRO SIGN} > 20 and class == 'star'")
+
+
+@pytest.mark.parametrize(
+    ("given", "replayed"),
+    [(["z=u+1"], ["u=u/5", "g=g-u", "z=u+1"]), (["z=r", "u=z", "y=g"], ["z=r", "u=z", "g=g-u", "y=g"])],
+)
+def test_a_new_derivation_overrides_only_the_stored_one_of_its_name(given, replayed):
+    fitted = bigmm.GaussianMixture().fit(bigmm.read(RAW, derive=["u=u/5", "g=g-u"], columns=["u", "g"]))
+    finished = read(RAW, derive=replayed, columns=["u", "g"]).rows
+    assert fitted.score(bigmm.read(RAW, derive=given)) == pytest.approx(fitted.score(finished))
+
+
+@pytest.mark.parametrize("ending", ["zarr", "parquet"])
+def test_a_copy_of_finished_features_is_not_prepared_again_in_silence(tmp_path, caplog, ending):
+    def convert(*options):
+        run_json("convert", raw, *options, "-o", tmp_path / f"copy.{ending}", "--force")
+        return tmp_path / f"copy.{ending}"
+
+    raw = SAVES["parquet"](tmp_path)
+    fitted = bigmm.GaussianMixture().fit(bigmm.read(raw, **RECIPE))
+    copy = convert("--derive", "gr=g-r", "--derive", "u=asinh(u/5)", "--where", "r<24", "--columns", "gr,u")
+    assert fitted.score(copy) == pytest.approx(fitted.score(raw))
+
+    fitted = bigmm.GaussianMixture().fit(bigmm.read(raw, derive="u=u/5", columns=["u", "g"]))
+    assert fitted.score(convert("--columns", "u,g")) == pytest.approx(fitted.score(raw))
+    copy = convert("--columns", "u,g", "--derive", "u=u/5")
+    caplog.clear()
+    assert fitted.score(bigmm.read(copy, derive="u=u")) == pytest.approx(fitted.score(raw))
+    assert not caplog.text
+    fitted.score(copy)
+    assert "--derive 'u=u'" in caplog.text
+
+
+def test_an_array_of_weights_under_a_cut_is_explained():
+    with pytest.raises(InputError, match=r"4,000 weights, but .* rows pass the cut 'r<24'.* column"):
+        bigmm.GaussianMixture().fit(bigmm.read(RAW, where="r<24"), sample_weight=np.ones(len(RAW)))
+
+
+def test_options_in_python_take_none_and_the_words_of_the_command_line(tmp_path):
+    (path := tmp_path / "a.txt").write_text("1\t2\n3\t4\n")
+    assert read(path, header="none", delimiter="tab", missing=None).rows.tolist() == [[1, 2], [3, 4]]
+    with pytest.raises(SettingsError, match="or 'none', not 'infer'"):
+        read(path, header="infer")
