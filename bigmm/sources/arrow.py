@@ -15,7 +15,7 @@ from bigmm.sources.table import EMPTY, FLAG, INDEX, TEXT, TIME, Field, Piece, el
 def fields_of(schema: pa.Schema, first_values: Callable[[str], Any]) -> list[Field]:
     """`first_values` gives the start of a column, from which the length of its lists is found."""
     index = (schema.pandas_metadata or {}).get("index_columns", ())
-    return [_field(f.name, f.type, f.name in index or is_index_name(f.name), first_values) for f in schema]
+    return [_field(f, f.name in index or is_index_name(f.name), first_values) for f in schema]
 
 
 def piece_of(batch: Any, first_row: int, numbers: Sequence[Field], verbatim: Sequence[Field], name: str) -> Piece:
@@ -34,8 +34,10 @@ def as_numbers(values: Any) -> np.ndarray:
     return np.asarray(values.to_numpy(zero_copy_only=False))
 
 
-def _field(name: str, kind: pa.DataType, is_index: bool, first_values: Callable[[str], Any]) -> Field:
-    kind = getattr(kind, "storage_type", kind)
+def _field(stored: pa.Field, is_index: bool, first_values: Callable[[str], Any]) -> Field:
+    name, kind = stored.name, getattr(stored.type, "storage_type", stored.type)
+    if _is_period(stored) and not is_index:
+        return Field(name, None, TIME)
     if _is_list(kind) and (dtype := _dtype(kind.value_type)):
         lengths = [kind.list_size] if types.is_fixed_size_list(kind) else _lengths(first_values(name))
         if len(lengths) == 1 and lengths[0]:
@@ -64,6 +66,12 @@ def _unfit(kind: pa.DataType) -> str | None:
         (types.is_nested, "nested values"),
     )
     return next((reason for test, reason in reasons if test(kind)), None if _dtype(kind) else TEXT)
+
+
+def _is_period(stored: pa.Field) -> bool:
+    """pandas stores periods as whole numbers. Until it registers their type, only the metadata names it."""
+    noted = (stored.metadata or {}).get(b"ARROW:extension:name")
+    return bool(noted == b"pandas.period" or getattr(stored.type, "extension_name", None) == "pandas.period")
 
 
 def _is_list(kind: pa.DataType) -> bool:

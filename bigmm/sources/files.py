@@ -1,13 +1,17 @@
 """Input files, local or behind an fsspec URL: their names, their order and whether they have changed."""
 
+import glob
 import hashlib
 import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import glob_translate
 
 from bigmm.errors import InputError
 
@@ -58,8 +62,7 @@ def expand(path: str) -> list[str]:
     if not (wildcard := re.search(r"[^/]*[*?[]", location)):
         raise InputError(f"{public(path)} does not exist.")
     root, pattern = location[: wildcard.start()], location[wildcard.start() :]
-    names = [match.removeprefix(root) for match in fs.glob(location)]
-    names = [name for name in names if _HIDDEN.search(pattern) or not _HIDDEN.search(name)]
+    names = [name for name in _matches(fs, root, pattern) if _HIDDEN.search(pattern) or not _HIDDEN.search(name)]
     if not names:
         raise InputError(f"No file matches {public(path)}.")
     matches = (path.removesuffix(pattern) + name for name in sorted(names, key=_natural))
@@ -70,7 +73,7 @@ def list_files(path: str) -> dict[str, dict[str, Any]]:
     """The details of a file, or of every file in a folder, by path relative to it."""
     fs, root = locate(path)
     fs.invalidate_cache(root)
-    found = {root: fs.info(root)} if fs.isfile(root) else fs.find(root, detail=True)
+    found = {root: fs.info(root)} if fs.isfile(root) else _files_under(fs, root, [])
     return {name[len(root) :].lstrip("/"): info for name, info in found.items()}
 
 
@@ -83,6 +86,36 @@ def stamp_files(paths: Iterable[str]) -> str | None:
     ]
     dated = entries and all(time for *_, time in entries)
     return hashlib.sha256(repr(entries).encode()).hexdigest()[:32] if dated else None
+
+
+def _matches(fs: Any, root: str, pattern: str) -> list[str]:
+    """Relative to `root`. On a local disk, fsspec's own glob would pass over linked folders."""
+    if not isinstance(fs, LocalFileSystem):
+        return [match.removeprefix(root) for match in fs.glob(root + pattern)]
+    if "**" not in pattern:
+        return glob.glob(pattern, root_dir=root, include_hidden=True)  # noqa: PTH207
+    paths = map(PurePosixPath, list_files(root))  # Python's glob would go round a loop of links
+    names = {str(name) for path in paths for name in (path, *path.parents[:-1])}
+    return list(filter(re.compile(glob_translate(pattern)).match, names))
+
+
+def _files_under(fs: Any, folder: str, listed: list[Path]) -> dict[str, dict[str, Any]]:
+    """Links to folders are followed, unless they lead back up, or to files that are `listed` already."""
+    found: dict[str, dict[str, Any]] = fs.find(folder, detail=True)
+    if not isinstance(fs, LocalFileSystem):
+        return found
+    listed.append(Path(folder).resolve())
+    for link in [name for name, info in found.items() if info["islink"] and fs.isdir(name)]:
+        del found[link]
+        target = Path(link).resolve()
+        if not _HIDDEN.search(link.removeprefix(folder)) and not any(_overlaps(target, other) for other in listed):
+            found |= _files_under(fs, link, listed)
+    return found
+
+
+def _overlaps(target: Path, listed: Path) -> bool:
+    is_inside = target.is_relative_to(listed) and not _HIDDEN.search(str(target.relative_to(listed)))
+    return is_inside or listed.is_relative_to(target)
 
 
 def _folder_content(folder: str) -> list[str]:

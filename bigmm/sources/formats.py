@@ -34,6 +34,8 @@ def open_path(path: str, reading: Reading, missing: tuple[str, ...], before: Tab
     """Files are known by their content, not their names. `before` is the table that this one follows."""
     fs, location = files.locate(path)
     if not fs.isfile(location):
+        if not fs.exists(location):
+            raise InputError(f"{files.public(path)} does not exist, or is a link to something that does not.")
         return choose_table(ZarrStore.at(path, reading.allow_missing_chunks), reading.array)
     with fs.open(location) as file:
         start = file.read(_HDF5_OFFSETS[-1] + len(_HDF5_MAGIC))
@@ -60,6 +62,8 @@ def open_object(data: Any) -> Table:
         return choose_table(ZarrStore({"": data}, "The Zarr array"), None)
     if getattr(getattr(data, "dtype", None), "names", None):
         return choose_table(npy.ArrayStore(data, "X"), None)
+    if type(data).__name__ == "LazyFrame":
+        raise InputError("X is a Polars LazyFrame. Pass X.collect(), or save it with sink_parquet and pass the path.")
     if hasattr(data, "columns") or hasattr(data, "column_names"):
         from bigmm.sources.frames import DaskFrameTable, FrameTable
 

@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from bigmm.errors import InputError
 from bigmm.sources import arrow
+from bigmm.sources.stray_words import FRACTION, NUMBER, refuse_stray_word
 from bigmm.sources.table import EMPTY, FLAG, TEXT, Field, Piece, Table, distinct, made_up_names, spans
 
-_NUMBER = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
-_NEARLY_ALL = 0.7
+_OBJECTS = "Python objects"
 
 
 class FrameTable(Table):
@@ -24,38 +22,28 @@ class FrameTable(Table):
         self.name, self.named = name, not hasattr(frame, "iloc") or any(isinstance(n, str) for n in frame.columns)
         if hasattr(frame, "iloc"):
             names = distinct(map(str, frame.columns)) if self.named else made_up_names(frame.shape[1])
-            self._table = pa.table([_from_pandas(values) for _, values in frame.items()], list(names))
+            self.arrow_table = pa.table([_from_pandas(values) for _, values in frame.items()], list(names))
         else:
             table = pa.table(frame)
-            self._table = table.rename_columns(distinct(table.column_names))
-            self._table = self._table.replace_schema_metadata(table.schema.metadata)
-        self.n_rows = self._table.num_rows
-        fields = arrow.fields_of(self._table.schema, lambda name: self._table[name].drop_null()[:256])
+            self.arrow_table = table.rename_columns(distinct(table.column_names))
+            self.arrow_table = self.arrow_table.replace_schema_metadata(table.schema.metadata)
+        self.n_rows = self.arrow_table.num_rows
+        fields = arrow.fields_of(self.arrow_table.schema, lambda name: self.arrow_table[name].drop_null()[:256])
         # In a frame, flags are features, as they are to scikit-learn.
         self.fields = [replace(field, unfit=None) if field.unfit == FLAG else field for field in fields]
 
     def pieces(self, numbers: Sequence[Field], verbatim: Sequence[Field], rows: range | None = None) -> Iterator[Piece]:
-        for span in spans(range(self._table.num_rows), [*numbers, *verbatim]):
+        for span in spans(range(self.arrow_table.num_rows), [*numbers, *verbatim]):
             at = span.start
-            for batch in self._table.slice(at, len(span)).to_batches():
+            for batch in self.arrow_table.slice(at, len(span)).to_batches():
                 yield arrow.piece_of(batch, at, numbers, verbatim, self.name)
                 at += batch.num_rows
 
     def unfit(self, field: Field) -> str | None:
-        values = self._table[field.name]
-        if field.unfit == TEXT and "string" in str(values.type):
-            self._refuse_stray_word(field.name, values.cast(pa.large_string()))
+        values = self.arrow_table[field.name]
+        if field.unfit == TEXT:
+            refuse_stray_word([values], NUMBER, field.name, self.name)
         return EMPTY if values.null_count == len(values) else field.unfit
-
-    def _refuse_stray_word(self, name: str, texts: pa.ChunkedArray) -> None:
-        """One word is enough for pandas to read a column of numbers as text."""
-        if (pc.mean(pc.match_substring_regex(texts[:1000], _NUMBER)).as_py() or 0) < _NEARLY_ALL:
-            return
-        if (row := pc.index(pc.match_substring_regex(texts, _NUMBER), False).as_py()) >= 0:
-            raise InputError(
-                f"{self.name} has {texts[row].as_py()[:60]!r} at row {row} (counting from 0), column {name!r}, "
-                "among numbers. Correct it and convert the column, or drop the column."
-            )
 
 
 def _from_pandas(values: Any) -> Any:
@@ -73,11 +61,21 @@ class DaskFrameTable(Table):
     def __init__(self, frame: Any, name: str = "X") -> None:
         self.frame, self.name, empty = frame, name, FrameTable(frame._meta)
         self.named = empty.named
-        self.fields = [Field(f.name, None, "Python objects") if f.unfit == EMPTY else f for f in empty.fields]
+        self.fields = [Field(f.name, None, _OBJECTS) if f.unfit == EMPTY else f for f in empty.fields]
+        self._taken_for_text: list[str] = []
+
+    def unfit(self, field: Field) -> str | None:
+        """Whether it is truly text is checked as each partition is computed."""
+        if field.unfit in (TEXT, _OBJECTS):
+            self._taken_for_text.append(field.name)
+        return field.unfit
 
     def pieces(self, numbers: Sequence[Field], verbatim: Sequence[Field], rows: range | None = None) -> Iterator[Piece]:
         """The pieces of a table whose frame is one computed partition."""
-        return FrameTable(self.frame, self.name).pieces(numbers, verbatim)
+        partition = FrameTable(self.frame, self.name)
+        for name in self._taken_for_text:
+            refuse_stray_word([partition.arrow_table[name]], FRACTION, name, self.name)
+        return partition.pieces(numbers, verbatim)
 
     def map_partitions(self, prepare: Any, n_columns: int, dtype: np.dtype) -> Any:
         """A Dask array of what `prepare` makes of each partition and its description."""

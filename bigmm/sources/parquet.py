@@ -17,7 +17,8 @@ import pyarrow.parquet as pq
 from bigmm.errors import InputError
 from bigmm.sources import arrow
 from bigmm.sources.files import open_file, public
-from bigmm.sources.table import EMPTY, Field, Piece, Table, distinct, spans
+from bigmm.sources.stray_words import FRACTION, JUDGED_ROWS, refuse_stray_word
+from bigmm.sources.table import EMPTY, TEXT, Field, Piece, Table, distinct, spans
 
 _BUFFERED_BYTES = 2**24  # of encoded pages, over all columns; by default a whole row group is held
 
@@ -59,6 +60,10 @@ class ParquetTable(Table):
     def unfit(self, field: Field) -> str | None:
         if field.name not in self._leaves:
             return field.unfit
+        if field.unfit == TEXT:
+            with self._file() as file:
+                batches = file.iter_batches(JUDGED_ROWS, columns=[field.name], use_threads=False)
+                refuse_stray_word((batch.column(field.name) for batch in batches), FRACTION, field.name, self.name)
         footer = _footer(self.path, self._opening)
         chunks = (footer.row_group(i).column(self._leaves[field.name]) for i in range(footer.num_row_groups))
         return EMPTY if all(c.is_stats_set and c.statistics.null_count == c.num_values for c in chunks) else field.unfit

@@ -251,3 +251,86 @@ def test_too_many_columns_or_components_are_refused():
         bigmm.GaussianMixture().fit(np.zeros((1, 10**6 + 1), bool))
     with pytest.raises(ValueError, match="limit is 100,000"):
         bigmm.GaussianMixture(10**5 + 1).fit(FRAME)
+
+
+@pytest.mark.parametrize("pattern", ["", "d*/*.parquet", "**/*.parquet"])
+def test_linked_folders_are_read_once(tmp_path, pattern):
+    for folder, rows in ("linked/d1", FRAME[:9]), ("elsewhere", FRAME[9:]):
+        (tmp_path / folder).mkdir(parents=True)
+        rows.to_parquet(tmp_path / folder / "part.parquet")
+    for link, target in {"linked/d2": "elsewhere", "linked/latest": "linked/d1", "elsewhere/back": "linked"}.items():
+        (tmp_path / link).symlink_to(tmp_path / target)
+    assert_reads_as(tmp_path / "linked" / pattern, FRAME)
+
+
+def test_a_broken_link_is_named(tmp_path):
+    (tmp_path / "a.parquet").symlink_to(tmp_path / "gone")
+    with pytest.raises(InputError, match=r"a\.parquet does not exist, or is a link"):
+        read(tmp_path)
+
+
+def test_xarrays_bounds_and_durations_are_no_features(tmp_path):
+    dataset = FRAME.assign(lag=pd.to_timedelta(FRAME.index, "s")).to_xarray()
+    dataset["edges"] = ("index", "side"), np.ones((len(FRAME), 2))
+    dataset["index"].attrs["bounds"] = "edges"
+    dataset.drop_vars("r").to_zarr(path := tmp_path / "x.zarr")
+    assert assert_reads_as(path, FRAME[["g", "u"]]).left_out["lag"] == "dates or times"
+    assert read(path, array="edges").rows.shape == (len(FRAME), 2)
+
+
+def test_a_small_matrix_does_not_pass_for_the_table(tmp_path):
+    np.savez(path := tmp_path / "x.npz", u=FRAME.u, g=FRAME.g, cov=np.eye(2))
+    with pytest.raises(InputError, match=r"several arrays.*--array"):
+        read(path)
+
+
+def test_an_hdf5_group_has_its_linked_columns(tmp_path, caplog):
+    with h5py.File(path := tmp_path / "x.h5", "w") as file:
+        file["raw/g"], file["raw/r"], file["tab/u"] = FRAME.g, FRAME.r, FRAME.u
+        file["tab/g"], file["tab/r"], file["tab/z"] = file["raw/g"], h5py.SoftLink("/raw/r"), h5py.SoftLink("/gone")
+    assert_reads_as(path, FRAME[["g", "r", "u"]], array="tab")
+    assert "tab/z links to nothing" in caplog.text
+
+
+def test_attributes_that_break_the_cf_conventions(tmp_path):
+    with h5py.File(path := tmp_path / "x.h5", "w") as file:
+        file.create_dataset("u", data=FRAME.u).attrs["missing_value"] = "NA"
+    assert_reads_as(path, FRAME[["u"]])
+    with h5py.File(path, "w") as file:
+        file.create_dataset("X", data=FRAME).attrs["scale_factor"] = [1, 2, 3]
+    with pytest.raises(InputError, match="scale_factor of the array 'X' is not one number"):
+        read(path)
+
+
+@pytest.mark.parametrize("layout", ["fixed", "table"])
+def test_the_index_of_a_series_is_no_feature(tmp_path, layout):
+    FRAME.u.to_hdf(path := tmp_path / "x.h5", key="s", format=layout)
+    assert assert_reads_as(path, FRAME[["u"]]).left_out == {"index": "a row index"}
+
+
+def test_the_categories_of_a_frame_are_not_a_second_table(tmp_path):
+    NAMED.astype({"name": "category"}).to_hdf(path := tmp_path / "x.h5", key="stars", format="table")
+    assert_reads_as(path, FRAME)
+
+
+def test_periods_are_no_features(tmp_path):
+    frame = FRAME.assign(day=pd.period_range("2000", periods=len(FRAME), freq="D"))
+    frame.to_parquet(path := tmp_path / "x.parquet")
+    for data in frame, path:
+        assert assert_reads_as(data, FRAME).left_out == {"day": "dates or times"}
+
+
+@pytest.mark.parametrize("kind", ["Dask", "Parquet"])
+def test_a_word_among_fractions_is_an_error_but_not_one_among_ids(tmp_path, kind):
+    data = FRAME.assign(key=FRAME.index, z=FRAME.u).astype({"key": str, "z": str})
+    data.loc[2500, ["key", "z"]] = "oops"
+    data.to_parquet(path := tmp_path / "x.parquet")
+    data = dd.from_pandas(data, npartitions=1) if kind == "Dask" else path
+    with pytest.raises(InputError, match=r"'oops' at row 2500 .*column 'z'"):
+        read(data)
+    assert_reads_as(data, FRAME, exclude="z")
+
+
+def test_a_lazy_polars_frame_is_refused_with_a_remedy():
+    with pytest.raises(InputError, match=r"X\.collect\(\)"):
+        read(polars.from_pandas(FRAME).lazy())

@@ -15,7 +15,7 @@ from bigmm.sources.table import FLAG, INDEX, TEXT, TIME, Field, element_names, l
 
 def choose_table(store: Store, wanted: str | None) -> StoreTable:
     """`wanted` names an array or a group. Without it, the store must leave no doubt."""
-    arrays = store.arrays()
+    arrays = _without_bounds(store.arrays(), wanted)
     path = "" if "" in arrays else _only_table(store, arrays) if wanted is None else wanted.strip("/")
     if path in arrays:
         return _array_table(store, arrays[path], arrays)
@@ -27,7 +27,7 @@ def choose_table(store: Store, wanted: str | None) -> StoreTable:
 
 def parts_of(array: Stored) -> Iterator[Part]:
     if array.dtype.names is None:
-        packing = Packing.of(array.attributes, array.dtype)
+        packing = Packing.of(array.attributes, array.dtype, array.path)
         field = field_of(array.name, packing.dtype if packing else array.dtype, array.shape[1:])
         yield Part(replace(field, unfit=_declared_unfit(array) or field.unfit), array, None, packing)
     for member in array.dtype.names or ():
@@ -44,8 +44,16 @@ def field_of(name: str, dtype: np.dtype, row_shape: tuple[int, ...]) -> Field:
     return Field(name, dtype if dtype.kind in "biuf" else None, None if dtype.kind in "iuf" else unfit, labels)
 
 
+def _without_bounds(arrays: dict[str, Stored], wanted: str | None) -> dict[str, Stored]:
+    """By the CF conventions, a coordinate may name an array that holds the edges of its cells."""
+    declared = ((a.group, a.attributes.get(key)) for a in arrays.values() for key in ("bounds", "climatology"))
+    bounds = {f"{group}/{_as_text(name)}".lstrip("/") for group, name in declared if isinstance(name, str | bytes)}
+    bounds -= {(wanted or "").strip("/"), ""}
+    return {path: array for path, array in arrays.items() if path not in bounds}
+
+
 def _declared_unfit(array: Stored) -> str | None:
-    if " since " in str(array.attributes.get("units")):
+    if " since " in str(array.attributes.get("units")) or "timedelta" in str(array.attributes.get("dtype")):
         return TIME
     if array.attributes.get("dtype") == "bool":
         return FLAG
@@ -53,12 +61,12 @@ def _declared_unfit(array: Stored) -> str | None:
 
 
 def _only_table(store: Store, arrays: dict[str, Stored]) -> str:
-    """The only matrix or array of records, unless its group has more columns; or else the only group of columns."""
+    """The only matrix or array of records, unless columns outweigh it; or else the only group of columns."""
     tables = [a for a in arrays.values() if a.dtype.names or (len(a.shape) == 2 and a.dtype.kind in "biuf")]
+    tables = [a for a in tables if _declared_unfit(a) != TIME]
     columns = [a for a in arrays.values() if len(a.shape) == 1 and a.dtype.kind in "iuf" and not _declared_unfit(a)]
     if len(tables) == 1:
-        others = Counter((array.group, array.shape[0]) for array in columns if array.shape[0] >= tables[0].shape[0])
-        if max(others.values(), default=0) <= 2 or tables[0].name.lower() in ("x", "data", "features"):
+        if _outweighs(tables[0], columns):
             return tables[0].path
     elif len(arrays) == 1:
         return next(iter(arrays))
@@ -69,6 +77,15 @@ def _only_table(store: Store, arrays: dict[str, Stored]) -> str:
     raise InputError(
         f"{store.name} holds several arrays. Choose one, or a group of columns, with --array: {_choices(arrays)}."
     )
+
+
+def _outweighs(table: Stored, columns: Sequence[Stored]) -> bool:
+    """Whether the columns are mere notes on the table, such as labels of its rows, and not the data themselves."""
+    longer = [column for column in columns if column.shape[0] > table.shape[0]]
+    if table.name.lower() in ("x", "data", "features"):
+        return all(column.shape == table.shape[1:] for column in longer)  # one value for each of its columns
+    beside = Counter(column.group for column in columns if column.shape[0] == table.shape[0])
+    return not longer and max(beside.values(), default=0) <= 2
 
 
 def _choices(arrays: dict[str, Stored]) -> str:
@@ -110,4 +127,8 @@ def _labels(store: Store, matrix: Stored, arrays: dict[str, Stored]) -> tuple[st
             names = read(coordinate.path, 0, coordinate.shape[0])
     if np.shape(names) != matrix.shape[1:]:
         return None
-    return tuple(name.decode() if isinstance(name, bytes) else str(name) for name in names)
+    return tuple(map(_as_text, names))
+
+
+def _as_text(name: object) -> str:
+    return name.decode(errors="replace") if isinstance(name, bytes) else str(name)

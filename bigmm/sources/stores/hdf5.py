@@ -1,6 +1,7 @@
 """HDF5 files, and so netCDF-4."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -24,7 +25,10 @@ class Hdf5Store(Store):
         self._arrays: dict[str, Stored] = {}
         self._plain: dict[str, Header] = {}  # arrays that lie in one piece, and can be read without HDF5's global lock
         with self._file() as file:
-            file.visititems(self._note)
+            file.visititems(self._note_group)
+            for group in "", *self.groups:  # a visit would find each array under just one of its names
+                for path in sorted(f"{group}/{name}".lstrip("/") for name in file[group or "/"]):
+                    self._note_array(path, self._node(file, path))
 
     def arrays(self) -> dict[str, Stored]:
         return self._arrays
@@ -41,10 +45,19 @@ class Hdf5Store(Store):
             as_hdf5 = cache(lambda: stack.enter_context(self._file()))
             yield read
 
-    def _note(self, path: str, node: Any) -> None:
+    def _node(self, file: h5py.File, path: str) -> Any:
+        node = None if isinstance(file.get(path, getlink=True), h5py.ExternalLink) else file.get(path)
+        if node is None or node.file != file:
+            logging.getLogger("bigmm").warning("%s links to nothing within %s, and is passed over.", path, self.name)
+            return None
+        return node
+
+    def _note_group(self, path: str, node: Any) -> None:
         if isinstance(node, h5py.Group):
             self.groups[path] = _attributes(node)
-        elif isinstance(node, h5py.Dataset) and node.shape and not path.startswith("#refs#"):
+
+    def _note_array(self, path: str, node: Any) -> None:
+        if isinstance(node, h5py.Dataset) and node.shape and not path.startswith("#refs#"):
             dimensions = (node.name.rpartition("/")[2],) if node.is_scale else tuple(map(_scale_name, node.dims))
             dtype = np.dtype(bool) if _is_flag(node.id.get_type()) else node.dtype
             self._arrays[path] = Stored(path, node.shape, dtype, node.chunks, _attributes(node), dimensions)

@@ -1,12 +1,15 @@
 """Fill values and scaling, by the CF conventions that xarray and netCDF follow."""
 
 import base64
+import contextlib
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from bigmm.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -18,12 +21,12 @@ class Packing:
     dtype: np.dtype  # once unpacked
 
     @classmethod
-    def of(cls, attributes: Mapping[str, Any], dtype: np.dtype) -> "Packing | None":
+    def of(cls, attributes: Mapping[str, Any], dtype: np.dtype, name: str) -> "Packing | None":
         """None if the stored numbers are the values."""
         if dtype.kind not in "iuf":
             return None
         fills = tuple(v for key in ("_FillValue", "missing_value") for v in _numbers(attributes.get(key)) if v == v)
-        (scale,), (offset,) = _numbers(attributes.get("scale_factor", 1)), _numbers(attributes.get("add_offset", 0))
+        scale, offset = _one_number(attributes, "scale_factor", 1, name), _one_number(attributes, "add_offset", 0, name)
         unsigned = dtype.kind == "i" and attributes.get("_Unsigned") in ("true", b"true")
         if (scale, offset) != (1, 0):
             return cls(fills, scale, offset, unsigned, np.dtype(float))
@@ -38,8 +41,19 @@ class Packing:
         return values
 
 
-def _numbers(attribute: Any) -> list[float]:
+def _one_number(attributes: Mapping[str, Any], key: str, default: float, name: str) -> float:
+    if len(found := set(_numbers(attributes.get(key, default)))) != 1:
+        raise InputError(
+            f"The {key} of the array {name or '/'!r} is not one number, as the CF conventions require. "
+            "Remove the attribute, and scale the columns with --derive."
+        )
+    return found.pop()
+
+
+def _numbers(attribute: Any) -> Iterator[float]:
+    """Without words such as NA, which no stored number can equal."""
     if isinstance(attribute, str) and attribute.endswith("="):  # xarray's way to put any float into Zarr 3
-        return list(struct.unpack("<d", base64.b64decode(attribute)))
-    values = np.ravel([] if attribute is None else attribute).tolist()
-    return [value if isinstance(value, int) else float(value) for value in values]
+        attribute = struct.unpack("<d", base64.b64decode(attribute))
+    for value in np.ravel(attribute).tolist():
+        with contextlib.suppress(ValueError, TypeError):
+            yield value if isinstance(value, int) else float(value)

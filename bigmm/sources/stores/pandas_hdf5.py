@@ -1,6 +1,7 @@
-"""Frames that pandas saved in HDF5. Its own reader unpickles what it finds, and loads a fixed frame whole."""
+"""What pandas saved in HDF5. Its own reader unpickles what it finds, and loads a fixed frame whole."""
 
 import pickletools
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,22 +11,21 @@ from bigmm.sources.stores.hdf5 import Hdf5Store
 from bigmm.sources.stores.store import Part, Stored, StoreTable
 from bigmm.sources.table import FLAG, INDEX, TEXT, TIME, Field, listed
 
-_FIXED, _TABLE = b"frame", b"frame_table"
+_CATEGORIES = re.compile(r"/meta/[^/]+/meta$")  # a series that lists the categories of a frame's column
 _DECLARED = {"datetime": TIME, "timedelta": TIME, "bool": FLAG, "category": TEXT}
 
 
 def open_hdf5(path: str, wanted: str | None) -> StoreTable:
     store = Hdf5Store(path)
-    kinds = {
-        group: kind for group, found in store.groups.items() if (kind := found.get("pandas_type")) in (_FIXED, _TABLE)
-    }
+    kinds = {group: kind for group, found in store.groups.items() if (kind := found.get("pandas_type")) in _LAYOUTS}
+    kinds = {g: kind for g, kind in kinds.items() if not _CATEGORIES.search(g)}
     if wanted is None and len(kinds) > 1:
         raise InputError(f"{store.name} holds several frames. Choose one with --array: {listed(sorted(kinds))}.")
     group = next(iter(kinds), None) if wanted is None else wanted.strip("/")
     if group is None or group not in kinds:
         return choose_table(store, wanted)
     try:
-        parts, order = (_fixed_parts if kinds[group] == _FIXED else _table_parts)(store, group)
+        parts, order = _LAYOUTS[kinds[group]](store, group)
     except (KeyError, ValueError) as error:
         raise InputError(
             f"The frame {group} of {store.name} is empty, or has names that bigmm cannot read, such as several "
@@ -48,10 +48,20 @@ def _fixed_parts(store: Hdf5Store, group: str) -> tuple[list[Part], list[str]]:
         block = arrays[f"{group}/block{i}_values"]
         field = _block_field(block.name, block, None, names(f"block{i}_items"), str(block.attributes.get("value_type")))
         parts.append(Part(field, block))
-    if index := arrays.get(f"{group}/axis1"):
-        name = next(_pickled_names(index.attributes.get("name", b"N.")), "index")
-        parts.append(Part(replace(field_of(name, index.dtype, ()), unfit=INDEX), index))
+    parts += _index_parts(arrays.get(f"{group}/axis1"))
     return sorted(parts, key=lambda part: part.field.dtype is None), names("axis0")
+
+
+def _series_parts(store: Hdf5Store, group: str) -> tuple[list[Part], list[str]]:
+    values, name = store.arrays()[f"{group}/values"], next(_pickled_names(store.groups[group].get("name")), "values")
+    field = _block_field(name, values, None, [name], str(values.attributes.get("value_type")))
+    return [Part(field, values), *_index_parts(store.arrays().get(f"{group}/index"))], [name]
+
+
+def _index_parts(index: Stored | None) -> Iterator[Part]:
+    if index:
+        name = next(_pickled_names(index.attributes.get("name")), "index")
+        yield Part(replace(field_of(name, index.dtype, ()), unfit=INDEX), index)
 
 
 def _table_parts(store: Hdf5Store, group: str) -> tuple[list[Part], list[str]]:
@@ -87,3 +97,11 @@ def _pickled_names(attribute: object) -> Iterator[str]:
     for operation, argument, _ in pickletools.genops(bytes(attribute)):
         if operation.name in ("UNICODE", "STRING", "INT", "LONG"):
             yield str(argument)
+
+
+_LAYOUTS = {
+    b"frame": _fixed_parts,
+    b"series": _series_parts,
+    b"frame_table": _table_parts,
+    b"series_table": _table_parts,
+}
