@@ -119,6 +119,8 @@ def _next_trial(
     if curvature is None or geometry.length(model, em_step) > _RADIUS:  # so far from an optimum, EM does well
         return update, em_gain
     direction = _direction(model, slope.gradient, curvature)
+    if slope.gradient @ direction < 1.05 * em_gain:  # nothing to add, as with separate clusters, where EM is exact
+        return update, em_gain
     step = direction * _RADIUS / max(_RADIUS, geometry.length(model, direction))
     return geometry.model_at(model, slope.position + step, rule), max(em_gain, float(slope.gradient @ direction) / 2)
 
