@@ -101,7 +101,7 @@ def convert(given: Options, display: Display) -> Outcome:
     source = input_options.given_input(given)
     output = _output(given, *source.paths, *source.files)
     with open_input(source, options.resources(given), display.update) as opened:
-        fields, written = _copy(opened.dataset, output, given, display)
+        fields, written = _copy(opened.dataset, output, given, display, source.preparation.derive)
     fields |= {"columns": source.columns, "columns_left_out": dict(source.features.left_out)}
     fields |= {"n_rows_left_out": opened.n_rows_cut}
     return Outcome(fields, "\n".join([written, *text.intake(fields)]))
@@ -124,7 +124,8 @@ def sample(given: Options, display: Display) -> Outcome:
       bigmm sample run.zarr -n 1M -o drawn.parquet
     """
     result, _ = _fitted(given)
-    return _copy(_drawn(result.fitted.mixture, given, result.columns), _output(given, given["run"]), given, display)
+    rows = _drawn(result.fitted.mixture, given, result.columns)
+    return _copy(rows, _output(given, given["run"]), given, display, result.intake.preparation.derive)
 
 
 @command(
@@ -188,17 +189,23 @@ def _drawn(mixture: "Mixture", given: Options, columns: tuple[str, ...] | None =
     return Dataset((DrawnSource(mixture, given["n_rows"], given["dtype"], given["seed"]),), columns=columns)
 
 
-def _copy(dataset: "Dataset", output: "Output", given: Options, display: Display) -> Outcome:
+def _copy(
+    dataset: "Dataset", output: "Output", given: Options, display: Display, derived: tuple[str, ...] = ()
+) -> Outcome:
     from bigmm.engine.rows import stream_rows
     from bigmm.engine.session import open_session
     from bigmm.storage.formats import MATRIX
 
     with open_session(options.resources(given)) as session:
         batches = ({MATRIX: rows.astype(dataset.dtype, copy=False)} for rows in stream_rows(session, dataset))
-        return _write(output, batches, dataset, display)
+        return _write(output, batches, dataset, display, derived)
 
 
-def _write(output: "Output", batches: Iterator["Batch"], dataset: "Dataset", display: Display) -> Outcome:
+def _write(
+    output: "Output", batches: Iterator["Batch"], dataset: "Dataset", display: Display, derived: tuple[str, ...] = ()
+) -> Outcome:
+    from bigmm.storage.formats import About
+
     def reported() -> Iterator["Batch"]:
         rows_done = 0
         for batch in batches:
@@ -206,7 +213,7 @@ def _write(output: "Output", batches: Iterator["Batch"], dataset: "Dataset", dis
             rows_done += len(next(iter(batch.values())))
             display.update("writing", rows_done, n_rows)
 
-    output.write(reported(), n_rows := dataset.n_rows, dataset.columns)
+    output.write(reported(), n_rows := dataset.n_rows, About(dataset.columns, derived))
     return Outcome({"output": output.name, "n_rows": n_rows}, f"Wrote {n_rows:,} rows to {output.name}")
 
 

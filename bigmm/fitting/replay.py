@@ -3,12 +3,12 @@
 import logging
 from dataclasses import replace
 
+from bigmm.errors import InputError
 from bigmm.fitting.results import Result
 from bigmm.sources.opening import Expected, Input
-from bigmm.sources.own_files import written_by_bigmm
+from bigmm.sources.own_files import derivations_in
 from bigmm.sources.preparing import Steps
 from bigmm.sources.recipe import Preparation, Recipe
-from bigmm.sources.table import Table
 
 
 def for_model(given: Input, result: Result, recipe: Recipe | None = None) -> Input:
@@ -49,35 +49,20 @@ def for_start(given: Input, start: Result) -> Input:
 
 
 def _steps_due(given: Input, result: Result) -> Preparation:
-    """The fit's steps, unless `convert` or `sample` wrote the input and it has plainly been through them."""
+    """The fit's steps, less those that `convert` or `sample` recorded as done when they wrote the input."""
     stored = result.intake.preparation
-    if not stored.derive or not (own := list(filter(written_by_bigmm, given.files))):
+    if not stored.derive or not given.files:
         return stored
-    steps, tables = Steps.of(stored), Input(own).tables
-    if len(own) < len(given.files) or not all(_is_finished(table, steps, result) for table in tables):
-        _warn_of_repeats(tables[0], steps, given)
-        return stored
-    message = "%s holds the model's derived columns but not their sources, so it is taken as finished features."
-    logging.getLogger("bigmm").warning(message, tables[0].name)
-    can_be_cut = steps.where and steps.where.columns <= {*tables[0].columns}
+    due, *others = (_not_done(stored.derive, derivations_in(file)) for file in given.files)
+    if any(other != due for other in others):
+        raise InputError("Some of the files hold finished features and some do not. Give them in separate commands.")
+    if due:
+        return replace(stored, derive=due)
+    where = Steps.of(stored).where
+    can_be_cut = where and where.columns <= {*Input(given.files[0]).tables[0].columns}
     return Preparation(where=stored.where if can_be_cut else None)
 
 
-def _is_finished(table: Table, steps: Steps, result: Result) -> bool:
-    """Whether it has every feature, and a column that the steps add but could not make from it."""
-    present = {*table.columns}
-    added = (expression for name, expression in steps.derived if name in present - expression.columns)
-    lacks_sources = any(expression.columns - present - {*steps.derived_names} for expression in added)
-    return lacks_sources and {*(result.columns or ())} <= present
-
-
-def _warn_of_repeats(table: Table, steps: Steps, given: Input) -> None:
-    """A copy may have been made before or after a column was replaced, and does not say which."""
-    for name, expression in steps.derived:
-        if name in expression.columns and name in table.columns and name not in given.derived_names:
-            as_is = name if name.isidentifier() else f"`{name}`"
-            logging.getLogger("bigmm").warning(
-                f"{table.name} was written by bigmm, and the model's {name}={expression.text} is applied to it. If "
-                f"sample wrote it, or convert with that --derive, this is the second time: pass --derive "
-                f"'{name}={as_is}' to take the column as it is."
-            )
+def _not_done(steps: tuple[str, ...], done: list[str]) -> tuple[str, ...]:
+    without_spaces = {"".join(step.split()) for step in done}
+    return tuple(step for step in steps if "".join(step.split()) not in without_spaces)

@@ -1,27 +1,29 @@
-"""Whether bigmm wrote a file. Its Zarr and Parquet outputs carry a mark."""
+"""What bigmm's own Zarr and Parquet outputs record: the derivations that their columns have been through."""
 
 import json
 
 from bigmm.sources.files import open_file
 
 
-def written_by_bigmm(path: str) -> bool:
-    """False for a file that cannot be read, which its reader will report."""
+def derivations_in(path: str) -> list[str]:
+    """None are found in other files, or in one that cannot be read, which its reader will report."""
     try:
         if path.endswith(".zarr"):
-            return _zarr_writer(path) == "bigmm"
-        return path.endswith(".parquet") and _parquet_writer(path) == b"bigmm"
+            with open_file(f"{path}/zarr.json") as file:
+                return _recorded(json.load(file).get("attributes", {}))
+        return _recorded(_parquet_metadata(path)) if path.endswith(".parquet") else []
     except (OSError, ValueError):
-        return False
+        return []
 
 
-def _zarr_writer(path: str) -> object:
-    with open_file(f"{path}/zarr.json") as file:
-        return json.load(file).get("attributes", {}).get("written_by")
+def _recorded(mark: dict[str, str]) -> list[str]:
+    return mark.get("derived", "").splitlines() if mark.get("written_by") == "bigmm" else []
 
 
-def _parquet_writer(path: str) -> object:
+def _parquet_metadata(path: str) -> dict[str, str]:
     import pyarrow.parquet
 
     with open_file(path) as file:
-        return (pyarrow.parquet.read_schema(file).metadata or {}).get(b"written_by")
+        return {
+            key.decode(): value.decode() for key, value in (pyarrow.parquet.read_schema(file).metadata or {}).items()
+        }

@@ -16,7 +16,6 @@ from bigmm.errors import StorageError
 from bigmm.sources.table import made_up_names
 
 Batch = dict[str, Any]  # NumPy results, where a 2D one is a run of numbered columns, and kept Arrow columns
-Names = tuple[str, ...] | None  # of the columns of plain rows
 MATRIX = ""  # the name of the only entry in a batch of plain rows
 
 RESULT_NAME = re.compile(r"label|log_density|proba(_\d+)?")
@@ -25,8 +24,20 @@ _MARK = {"written_by": "bigmm"}
 _NPY_HEADER_BYTES = 320  # valid, but longer than NumPy's own for a matrix, which marks the file
 
 
+class About(NamedTuple):
+    """What is known of plain rows."""
+
+    columns: tuple[str, ...] | None = None
+    derived: tuple[str, ...] = ()  # the steps that they have been through, which must not be replayed on them
+
+    @property
+    def mark(self) -> dict[str, str]:
+        steps = "\n".join(" ".join(step.split()) for step in self.derived)
+        return _MARK | ({"derived": steps} if steps else {})
+
+
 class Format(NamedTuple):
-    write: Callable[[Path, Iterator[Batch], int, Names], None]
+    write: Callable[[Path, Iterator[Batch], int, About], None]
     is_ours: Callable[[Path], bool]
 
 
@@ -38,12 +49,12 @@ def beside(kept: Batch, results: Batch) -> Batch:
     return renamed | results
 
 
-def _write_zarr(path: Path, batches: Iterator[Batch], n_rows: int, columns: Names) -> None:
+def _write_zarr(path: Path, batches: Iterator[Batch], n_rows: int, about: About) -> None:
     batches = ({name: _as_numpy(name, values) for name, values in batch.items()} for batch in batches)
     first, start = next(batches), 0
     if MATRIX not in first:
         zarr.create_group(path, attributes=dict(_MARK))
-    attributes = {**_MARK, "columns": columns} if columns and MATRIX in first else _MARK
+    attributes = {**about.mark, "columns": about.columns} if about.columns and MATRIX in first else about.mark
     arrays = {name: _create_array(path, name, values, n_rows, attributes) for name, values in first.items()}
     for batch in chain([first], batches):
         for name, values in batch.items():
@@ -85,7 +96,7 @@ def _is_our_zarr(path: Path) -> bool:
     return metadata["attributes"].items() >= _MARK.items() and all(map(_is_our_zarr, members))
 
 
-def _write_npy(path: Path, batches: Iterator[Batch], n_rows: int, columns: Names) -> None:
+def _write_npy(path: Path, batches: Iterator[Batch], n_rows: int, about: About) -> None:
     with path.open("wb") as file:
         for batch in batches:
             matrix = np.ascontiguousarray(batch[MATRIX] if MATRIX in batch else np.column_stack([*batch.values()]))
@@ -106,10 +117,10 @@ def _is_our_npy(path: Path) -> bool:
     return header == _npy_header(fields["descr"], fields["shape"])
 
 
-def _write_parquet(path: Path, batches: Iterator[Batch], n_rows: int, columns: Names) -> None:
+def _write_parquet(path: Path, batches: Iterator[Batch], n_rows: int, about: About) -> None:
     import pyarrow.parquet
 
-    first = next(tables := _tables(batches, columns))
+    first = next(tables := _tables(batches, about))
     with pyarrow.parquet.ParquetWriter(path, first.schema, use_dictionary=["label", "@file"]) as writer:
         for table in chain([first], tables):
             writer.write_table(table)
@@ -118,13 +129,13 @@ def _write_parquet(path: Path, batches: Iterator[Batch], n_rows: int, columns: N
 def _is_our_parquet(path: Path) -> bool:
     import pyarrow.parquet
 
-    return bool(pyarrow.parquet.read_schema(path).metadata == {b"written_by": b"bigmm"})
+    return bool((pyarrow.parquet.read_schema(path).metadata or {}).get(b"written_by") == b"bigmm")
 
 
-def _write_csv(path: Path, batches: Iterator[Batch], n_rows: int, columns: Names) -> None:
+def _write_csv(path: Path, batches: Iterator[Batch], n_rows: int, about: About) -> None:
     from bigmm.storage.csv_output import write_csv
 
-    write_csv(path, _tables(batches, columns))
+    write_csv(path, _tables(batches, about))
 
 
 def _is_our_csv(path: Path) -> bool:
@@ -133,16 +144,16 @@ def _is_our_csv(path: Path) -> bool:
     return is_our_csv(path)
 
 
-def _tables(batches: Iterator[Batch], columns: Names) -> Iterator[Any]:
+def _tables(batches: Iterator[Batch], about: About) -> Iterator[Any]:
     import pyarrow
 
-    return (pyarrow.table(dict(_flat_columns(batch, columns)), metadata=_MARK) for batch in batches)
+    return (pyarrow.table(dict(_flat_columns(batch, about)), metadata=about.mark) for batch in batches)
 
 
-def _flat_columns(batch: Batch, columns: Names) -> Iterator[tuple[str, Any]]:
+def _flat_columns(batch: Batch, about: About) -> Iterator[tuple[str, Any]]:
     for name, values in batch.items():
         if name == MATRIX:
-            yield from zip(columns or made_up_names(values.shape[1]), values.T, strict=True)
+            yield from zip(about.columns or made_up_names(values.shape[1]), values.T, strict=True)
         elif getattr(values, "ndim", 1) == 1:
             yield name, values
         else:

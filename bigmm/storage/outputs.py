@@ -8,7 +8,7 @@ from pathlib import Path
 from bigmm.errors import SettingsError, StorageError
 from bigmm.sources.files import absolute, public
 from bigmm.storage import durability
-from bigmm.storage.formats import FORMATS, Batch, Names
+from bigmm.storage.formats import FORMATS, About, Batch
 
 
 def refuse_overlap(output: str, inputs: Iterable[str]) -> None:
@@ -38,24 +38,24 @@ class Output:
         if columns and self.format is FORMATS[".npy"]:
             raise SettingsError("A .npy file is a plain matrix, with no room for --keep. Write Parquet, CSV or Zarr.")
 
-    def write(self, batches: Iterator[Batch], n_rows: int, columns: Names = None) -> None:
+    def write(self, batches: Iterator[Batch], n_rows: int, about: About | None = None) -> None:
         """Write beside the destination, and move into place at the end. A killed job's draft is reused."""
         drafts = self.path.with_name(f".{self.path.name}.partial")
         try:
             drafts.mkdir(parents=True, exist_ok=True)
             with durability.exclusive(drafts, self.name):
                 try:
-                    self._write_through(drafts, batches, n_rows, columns)
+                    self._write_through(drafts, batches, n_rows, about or About())
                 finally:
                     shutil.rmtree(drafts, ignore_errors=True)
         except OSError as error:
             raise StorageError(f"Cannot write {self.name} ({error.strerror or error}).") from error
 
-    def _write_through(self, drafts: Path, batches: Iterator[Batch], n_rows: int, columns: Names) -> None:
+    def _write_through(self, drafts: Path, batches: Iterator[Batch], n_rows: int, about: About) -> None:
         new, old = drafts / "new", drafts / "old"
         for leftover in new, old:
             shutil.rmtree(leftover, ignore_errors=True)
-        self.format.write(new, batches, n_rows, columns)
+        self.format.write(new, batches, n_rows, about)
         durability.sync_tree(new)
         self._refuse_existing()
         if self.path.is_dir():

@@ -185,7 +185,7 @@ def test_a_new_derivation_overrides_only_the_stored_one_of_its_name(given, repla
 
 
 @pytest.mark.parametrize("ending", ["zarr", "parquet"])
-def test_a_copy_of_finished_features_is_not_prepared_again_in_silence(tmp_path, caplog, ending):
+def test_a_copy_of_finished_features_is_not_prepared_again(tmp_path, ending):
     def convert(*options):
         run_json("convert", raw, *options, "-o", tmp_path / f"copy.{ending}", "--force")
         return tmp_path / f"copy.{ending}"
@@ -198,11 +198,11 @@ def test_a_copy_of_finished_features_is_not_prepared_again_in_silence(tmp_path, 
     fitted = bigmm.GaussianMixture().fit(bigmm.read(raw, derive="u=u/5", columns=["u", "g"]))
     assert fitted.score(convert("--columns", "u,g")) == pytest.approx(fitted.score(raw))
     copy = convert("--columns", "u,g", "--derive", "u=u/5")
-    caplog.clear()
-    assert fitted.score(bigmm.read(copy, derive="u=u")) == pytest.approx(fitted.score(raw))
-    assert not caplog.text
-    fitted.score(copy)
-    assert "--derive 'u=u'" in caplog.text
+    assert fitted.score(copy) == pytest.approx(fitted.score(raw))
+
+    fitted.save(tmp_path / "model.zarr")
+    run_json("sample", tmp_path / "model.zarr", "-n", "20k", "-o", tmp_path / f"drawn.{ending}")
+    assert fitted.score(tmp_path / f"drawn.{ending}") == pytest.approx(fitted.score(raw), abs=0.05)
 
 
 def test_an_array_of_weights_under_a_cut_is_explained():

@@ -1,13 +1,17 @@
 import json
+import shutil
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import zarr
+from sklearn.exceptions import ConvergenceWarning
 
+import bigmm
 from bigmm.errors import StorageError
 from bigmm.storage.runs import Run
-from tests.support import snapshot
+from tests import oracle
+from tests.support import REPOSITORY, assert_same_model, parameters, snapshot
 
 
 @dataclass
@@ -66,6 +70,16 @@ def test_a_run_with_no_whole_checkpoint_is_refused(path):
         chunk.write_bytes(b"")
     with pytest.raises(StorageError, match="is damaged"):
         Run(path).load(Note)
+
+
+def test_a_run_of_format_version_1_opens_and_carries_on(tmp_path):
+    stored = shutil.copytree(REPOSITORY / "tests/storage/version_1.zarr", tmp_path / "run.zarr")
+    X, earlier = np.load(REPOSITORY / "data/sample.npy"), bigmm.load(stored)
+    assert earlier.n_iter_ == 2
+    assert earlier.log_likelihood_ == pytest.approx(oracle.log_density(X, *parameters(earlier)).mean())
+    with pytest.warns(ConvergenceWarning):
+        resumed = bigmm.GaussianMixture(4, algorithm="em", tol=0.0, max_iter=5, checkpoint=stored).fit(X)
+    assert_same_model(parameters(resumed), oracle.em(X, parameters(earlier), n_steps=3), 1e-10)
 
 
 def test_a_later_format_is_refused(path):
