@@ -13,12 +13,12 @@ from bigmm.kernels.vectors import VectorType
 class _Format(NamedTuple):
     mantissa_bits: int
     bias: int
-    exp_terms: int
+    exp_degree: int
     log_terms: int
     exp_cutoff: float  # far enough above underflow that products with the result stay out of subnormals
 
 
-_FORMATS = {32: _Format(23, 127, 7, 5, -45.0), 64: _Format(52, 1023, 13, 10, -300.0)}
+_FORMATS = {32: _Format(23, 127, 5, 5, -45.0), 64: _Format(52, 1023, 10, 10, -300.0)}
 
 
 class _Emitter:
@@ -54,6 +54,13 @@ class _Emitter:
         return total
 
 
+def _exp_coefficients(degree: int) -> list[float]:
+    """Nearly the best within log(2) / 2 of 0, and exact at 0: a long Taylor series, cut short as a Chebyshev one."""
+    slope = np.polynomial.Polynomial([1 / math.factorial(power + 1) for power in range(18)])
+    series = slope.convert(np.array([-0.5, 0.5]) * math.log(2), np.polynomial.Chebyshev).cutdeg(degree - 1)
+    return [1.0, *series.convert(kind=np.polynomial.Polynomial).coef.tolist()]
+
+
 @intrinsic
 def exp_nonpositive(_: Any, vector: Any) -> Any:
     """exp(x) = 2^n exp(x - n log 2) for x <= 0; exactly 0 below the cutoff."""
@@ -63,7 +70,7 @@ def exp_nonpositive(_: Any, vector: Any) -> Any:
         rounder = e.real(1.5 * 2**form.mantissa_bits)  # adding it leaves the nearest integer in the low bits
         rounded = e.multiply_add(x, e.real(1 / math.log(2)), rounder)
         rest = e.multiply_add(builder.fsub(rounded, rounder), e.real(-math.log(2)), x)
-        series = e.polynomial(rest, [1 / math.factorial(power) for power in range(form.exp_terms)])
+        series = e.polynomial(rest, _exp_coefficients(form.exp_degree))
         exponent = builder.shl(e.to_bits(rounded), e.integer(form.mantissa_bits))
         result = e.from_bits(builder.add(e.to_bits(series), exponent))
         return builder.select(builder.fcmp_ordered(">", x, e.real(form.exp_cutoff)), result, e.real(0.0))

@@ -9,6 +9,7 @@ from bigmm.kernels.diagonal_gaps import DiagonalWithGaps
 from bigmm.kernels.factor_gaps import LowRankWithGaps
 from bigmm.kernels.full_gaps import FullWithGaps, scratch_size
 from bigmm.kernels.interface import BlockKernel, Moments, RowScores, Terms
+from bigmm.kernels.loops import Loop
 
 
 class GapKernel:
@@ -18,9 +19,11 @@ class GapKernel:
         if terms.layout == "factor":
             self.incomplete = LowRankWithGaps(terms)
         elif terms.layout == "diag":
-            self.incomplete = CpuKernel(terms, DiagonalWithGaps.pack(terms))
+            self.incomplete = Loop.with_plain_tiles(DiagonalWithGaps.pack(terms), terms)
         else:
-            self.incomplete = CpuKernel(terms, FullWithGaps.pack(terms), scratch_size(terms.centres.shape[1]))
+            self.incomplete = Loop.with_plain_tiles(
+                FullWithGaps.pack(terms), terms, scratch_size(terms.centres.shape[1])
+            )
 
     def moments(self, rows: np.ndarray, weights: np.ndarray | None) -> Moments:
         parts = [

@@ -19,9 +19,12 @@ class Terms(NamedTuple):
     centres: np.ndarray  # (K, d)
     factors: np.ndarray  # (K, d, d), (d, d), (K, d) or (K, 1 + rank, d)
     constants: np.ndarray  # (K,)
+    variances: np.ndarray  # of each column within each component; they broadcast to (K, d)
+    pooled: bool = False  # for a spherical model, of whose second moments only the mean over features matters
 
     def in_float64(self) -> "Terms":
-        return Terms(self.layout, *(array.astype(np.float64) for array in self[1:]))
+        centres, factors, constants = (array.astype(np.float64) for array in self[1:4])
+        return self._replace(centres=centres, factors=factors, constants=constants)
 
 
 class Moments(NamedTuple):
@@ -38,6 +41,10 @@ class RowScores(NamedTuple):
     labels: np.ndarray  # (rows,) int64
     log_densities: np.ndarray  # (rows,) float64
     probabilities: np.ndarray  # (rows, K) float64, or (rows, 0) if not asked for
+
+    @classmethod
+    def empty(cls, n_rows: int, n_probabilities: int) -> "RowScores":
+        return cls(np.empty(n_rows, np.int64), np.empty(n_rows), np.empty((n_rows, n_probabilities)))
 
 
 class BlockKernel(Protocol):

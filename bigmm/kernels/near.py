@@ -1,46 +1,65 @@
 """Where centres are near each other, squares may be expanded about one origin, which makes the work matrix products.
 
-That loses digits with the square of a centre's distance from the origin, so models beyond a limit keep their usual
-layout. The choice follows from the model and the number of rows alone.
+That loses digits with the square of a centre's distance from the origin, so models beyond a limit stay centred on
+each component. The choice follows from the model and the number of rows alone.
 """
+
+import math
 
 import numpy as np
 
-from bigmm.kernels.interface import Terms
-from bigmm.kernels.near_diagonal import NearDiagonal
-from bigmm.kernels.near_spherical import NearSpherical
-from bigmm.kernels.near_tied import NearTied
-from bigmm.kernels.vectors import REGISTER_BYTES
+from bigmm.kernels.expanded import Expanded, add_moments
+from bigmm.kernels.expansion import Coefficients, Expansion
+from bigmm.kernels.full import Full
+from bigmm.kernels.interface import Moments, RowScores, Terms
+from bigmm.kernels.loops import Loop
 
-Near = NearDiagonal | NearSpherical | NearTied
-
-_FARTHEST = {"float32": 6, "float64": 100}  # deviations between a centre and the origin, in any one feature
-_LEAST_WORK = 2**22  # values times components in a block, or it would not repay packing and compiling
+_LIMITS = {"float32": (64, 128), "float64": (1e4, 1e4)}  # of amplification, in one variance and in one score
+_LEAST_WORK = 2**20  # values times components in a block, or it would not repay packing and compiling
 
 
-def worth_expanding(terms: Terms, pooled: bool, n_rows: int) -> bool:
+class NearKernel:
+    def __init__(self, terms: Terms, expansion: Expansion) -> None:
+        self._expansion, origin, exact = expansion, expansion.origin, expansion.coefficients()
+        rounded = Coefficients(*(part.astype(origin.dtype) for part in exact))
+        self._lost = [*map(np.subtract, exact, rounded)]
+        model = Expanded.pack(origin, rounded)
+        self._products = Loop(model, origin.dtype, model.new_tile, add_moments)
+        self._shared = None
+        if terms.layout == "tied":  # what the components share is one Gaussian at the origin
+            one = Terms("full", origin[None], terms.factors[None], np.zeros(1, origin.dtype), terms.variances)
+            self._shared = Loop.with_plain_tiles(Full.pack(one), one)
+
+    def moments(self, rows: np.ndarray, weights: np.ndarray | None) -> Moments:
+        sums = self._products.moments(rows, weights)
+        with np.errstate(all="ignore"):  # the caller looks for what is not finite
+            # The coefficients' rounding is the same for every row, so it would not average out.
+            log_likelihood = sums.log_likelihood + sum(map(np.vdot, self._lost, sums[1:4]))
+            if self._shared:
+                shared = self._shared.moments(rows, weights)
+                log_likelihood, sums = log_likelihood + shared.log_likelihood, sums._replace(second=shared.second[0])
+            return self._expansion.recentred(sums._replace(log_likelihood=float(log_likelihood)))
+
+    def scores(self, rows: np.ndarray, with_probabilities: bool) -> RowScores:
+        scores = self._products.scores(rows, with_probabilities)
+        if self._shared:
+            with np.errstate(all="ignore"):
+                scores.log_densities[:] += self._shared.scores(rows, False).log_densities
+        return scores
+
+
+def worth_expanding(terms: Terms, n_rows: int) -> bool:
     k, d = terms.centres.shape
-    if n_rows * d * (k + 4) < _LEAST_WORK:
-        return False
-    if terms.layout == "tied":
-        return k >= 12 and d >= 4
-    # Along a row, each pair pays for a sum across lanes. Across rows, each value pays for being transposed.
-    n_registers = d * terms.centres.itemsize // REGISTER_BYTES
-    return terms.layout == "diag" and n_registers >= min(max(2, k / 3), 3 if pooled else 6)
+    # Enough components must share the making of each term, and a strip of terms must fit the nearest cache.
+    fewest = {"full": max(d, 4) if d <= 24 else math.inf, "tied": 8, "diag": 6 if terms.pooled else 16}
+    return k >= fewest.get(terms.layout, math.inf) and n_rows * d * k >= _LEAST_WORK
 
 
-def expand(terms: Terms, pooled: bool) -> Near | None:
+def near_kernel(terms: Terms) -> NearKernel | None:
     """None if the centres are too far apart."""
-    origin = terms.centres.min(0) / 2 + terms.centres.max(0) / 2
-    offsets, tied = np.subtract(terms.centres, origin, dtype=float), terms.layout == "tied"
-    farthest = _FARTHEST[origin.dtype.name]
-    scaled = offsets * (terms.factors.diagonal() if tied else terms.factors)
-    if not abs(scaled).max() <= farthest:
-        return None
-    if tied or pooled:  # whose distances are expanded too; a row's own is about d, so a few times that is no loss
-        whitened = offsets @ terms.factors if tied else scaled
-        distances = np.einsum("kj,kj->k", whitened, whitened)
-        if distances.max() <= farthest**2 + 4 * origin.size:
-            constants = (terms.constants - distances / 2).astype(origin.dtype)
-            return (NearTied if tied else NearSpherical).pack(terms.factors, origin, offsets, whitened, constants)
-    return None if tied else NearDiagonal.pack(terms.factors, origin, offsets, scaled, terms.constants)
+    expansion, d = Expansion(terms), terms.centres.shape[1]
+    in_a_variance, in_a_score = _LIMITS[terms.centres.dtype.name]
+    # A row's own distance is about d, so a few times that is no loss.
+    if np.less_equal(expansion.amplification, (in_a_variance, in_a_score + 5 * d)).all():
+        return NearKernel(terms, expansion)
+    return None

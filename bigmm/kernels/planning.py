@@ -1,4 +1,4 @@
-"""Whether skipping pairs would be quicker than taking them all, and with what bound, judged from the model alone.
+"""Whether skipping components would be quicker than taking them all, judged from the model alone.
 
 Costs are in multiply-adds of one vector lane. A wrong guess costs time, and never accuracy.
 """
@@ -8,56 +8,69 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmm.kernels.pairs import Skippable
-from bigmm.kernels.vectors import REGISTER_BYTES
+from bigmm.kernels.boxes import MOST_CORRELATED
+from bigmm.kernels.interface import Terms
+from bigmm.kernels.vectors import STRIP_BYTES
 
 _FEWEST_COMPONENTS = 16
 _LEAST_WORK = 2**25  # multiply-adds in a block, or planning would be too large a part of it
-_CACHE_BYTES = 2**24  # of sums that the last cache can hold
 _PROBES, _OTHERS = 8, 32  # components that the plan looks at
+_STRAYING = 2.5  # deviations by which one of a tile's rows lies towards another component
 
 
 class Plan(NamedTuple):
-    n_leading: int  # features in a bound
-    slack: float  # what the other features take from a row's best score, at a cautious guess
-    affordable: float  # pairs a row, above which taking them all is quicker
+    """What skipping costs, as shares of a row's cost under all components."""
+
+    for_a_row: float
+    for_a_group: float
+
+    def pays(self, n_rows: int, n_components: int) -> bool:
+        return self.for_a_row + self.for_a_group * min(n_components / n_rows, 1) < 0.75
 
 
-def worth_planning(model: Skippable, n_rows: int) -> bool:
-    k, d = model.centres.shape
-    return k >= _FEWEST_COMPONENTS and n_rows * k * _dense_cost(model.work(np.asarray(d))) >= _LEAST_WORK
+def worth_planning(terms: Terms, n_rows: int) -> bool:
+    k, d = terms.centres.shape
+    return terms.layout != "factor" and k >= _FEWEST_COMPONENTS and n_rows * k * _pair_cost(terms, d) >= _LEAST_WORK
 
 
-def plan_skipping(model: Skippable) -> Plan | None:
-    """Choose the cheapest bound, from how far some centres lie from others. None if no bound would pay."""
-    (k, d), real = model.centres.shape, model.centres.dtype
-    epsilon, n_leading = float(np.finfo(real).eps), np.arange(1, d + 1)
-    slacks = (d - n_leading) / 2 + 3 * np.sqrt((d - n_leading) / 2)  # half a chi-squared: mean + 3 deviations
-    cutoff = math.log(epsilon / k) - 3  # lower than for scores, as a block's counts start from nothing
-    n_pairs = 1 + (k - 1) * _share_within(model, slacks - cutoff)
-    work = model.work(n_leading)
-    bound_costs, dense_cost = k * (work + 5), k * _dense_cost(work[-1])
-    cached = 8 * k * work[-1] <= _CACHE_BYTES  # or each pair brings its own parameters and sums from memory
-    pair_cost = (4 if cached else 32) * work[-1] + 40 * REGISTER_BYTES / real.itemsize  # to score one, or to add it
-    costs = bound_costs + (n_pairs + n_pairs[-1]) * pair_cost
-    if costs[best := costs.argmin()] > 0.7 * dense_cost:
-        return None
-    affordable = float((dense_cost - bound_costs[best]) / pair_cost - n_pairs[-1])
-    return Plan(int(best) + 1, float(slacks[best]), affordable)
+def plan_skipping(terms: Terms) -> Plan:
+    """From how far some centres lie from others, feature by feature."""
+    (k, d), real = terms.centres.shape, terms.centres.dtype
+    margins, distances = _sampled_pairs(terms)
+    margins -= math.log(np.finfo(real).eps / k) - 5  # lower than for scores, as counts start from nothing
+    counting = np.maximum(distances[:, -1] - _STRAYING, 0) ** 2 - _STRAYING**2 < 2 * margins
+    # Scoring stops once a rival's distance on the features so far exceeds a row's own on all of them.
+    partial = np.maximum(distances - _STRAYING, 0) ** 2 + np.arange(d)
+    n_needed = (partial < (2 * margins + d + math.sqrt(8 * d))[:, None]).sum(1)
+    n_scored = np.minimum(n_needed + 2, d)
+    in_box = (n_needed > max(d / 2, 4)) | (terms.layout != "diag" and d > MOST_CORRELATED)
+    dense = k * _pair_cost(terms, d)
+    rivals = k * np.where(counting, 1.3 * _pair_cost(terms, d), in_box * (scoring_cost(terms, n_scored) + 10)).mean()
+    in_tiles = (1.3 * _pair_cost(terms, d) + rivals) / dense
+    guessing = (k * (min(d, 10) + 4) + 20 * d + 200) / dense
+    return Plan(guessing + in_tiles, 3 * k * d / dense + in_tiles * STRIP_BYTES / real.itemsize)
 
 
-def _dense_cost(work: np.ndarray) -> float:
-    """Of a pair among all: its score, its moments and its part of the softmax."""
-    return float(2 * work + 20)
+def scoring_cost(terms: Terms, n_features: np.ndarray | int) -> np.ndarray | float:
+    return n_features * (n_features + 3) / 2 if terms.layout == "full" else 2 * n_features
 
 
-def _share_within(model: Skippable, margins: np.ndarray) -> np.ndarray:
-    """For each number of leading features, how often another component's bound is within its margin of a row's own."""
-    k = model.constants.size
-    probes = np.argsort(-model.constants, kind="stable")[np.arange(_PROBES) * k // (2 * _PROBES)]  # no dead ones
+def _pair_cost(terms: Terms, d: int) -> float:
+    """Of its score, its moments and its part of the softmax."""
+    return float(2 * scoring_cost(terms, d) + 20)
+
+
+def _sampled_pairs(terms: Terms) -> tuple[np.ndarray, np.ndarray]:
+    """How much higher a rival's peak is than a component's, and their distance on the first 1 to d features."""
+    k, factors = len(terms.constants), terms.factors
+    probes = np.argsort(-terms.constants, kind="stable")[np.arange(_PROBES) * k // (2 * _PROBES)]  # no dead ones
     others = slice(None, None, -(-k // _OTHERS))
     with np.errstate(over="ignore", invalid="ignore"):
-        distances = np.sqrt((model.offsets(probes, others) ** 2).cumsum(-1))
-        nearest = np.maximum(distances - 1, 0)  # rows stray from their centre
-        behind = nearest**2 / 2 + (model.constants[probes, None] - model.constants[others])[..., None]
-    return (behind < margins)[probes[:, None] != np.arange(k)[others]].mean(0)
+        offsets = terms.centres[probes] - terms.centres[others, None]
+        if terms.layout == "diag":
+            whitened = offsets * factors[others, None]
+        else:
+            whitened = offsets @ (factors if terms.layout == "tied" else factors[others])
+        distinct = probes != np.arange(k)[others, None]
+        margins = terms.constants[others, None] - terms.constants[probes]
+        return margins[distinct], np.sqrt((whitened[distinct] ** 2).cumsum(-1))

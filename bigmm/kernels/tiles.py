@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from bigmm.kernels.compilation import helper, helper_method
 from bigmm.kernels.elementary import exp_nonpositive, log_positive
@@ -14,10 +14,12 @@ from bigmm.kernels.vectors import (
     STRIP_BYTES,
     Vector,
     add_lanes,
+    address_of,
     if_greater,
     item,
     keep_rolled,
     load_strip,
+    prefetch,
     store,
     strip_lanes,
     transpose_four,
@@ -79,6 +81,14 @@ def aligned_zeros(shape: tuple[int, ...], real: DTypeLike = float) -> np.ndarray
     return _from_cache_line(np.zeros(size + CACHE_LINE, real))[:size].reshape(shape)
 
 
+def plain(values: ArrayLike, real: np.dtype) -> np.ndarray:
+    """Numba compiles anew for each dtype, order and set of flags, so give it only one."""
+    array = np.ascontiguousarray(values, real)
+    array = array.view() if array.flags.aligned else array.copy()
+    array.flags.writeable = False
+    return array
+
+
 def _from_cache_line(space: np.ndarray) -> np.ndarray:
     return space[-space.ctypes.data % CACHE_LINE // space.itemsize :]
 
@@ -119,6 +129,8 @@ def transpose(
             i, j = min(down, n - 4), min(across, m - 4)  # the last squares overlap their neighbours
             corner = at + i * source_pitch + j
             transpose_four(source, corner, source_pitch, target, to + j * target_pitch + i, target_pitch)
+            for line in range(0, 16 * source.itemsize, CACHE_LINE):  # as much again, of the lines that follow
+                prefetch(address_of(source, at + n * source_pitch + across * n + 4 * down) + line)
             keep_rolled()
 
 
@@ -177,10 +189,10 @@ def best_component(tile: Tile, row: int, n_components: int) -> Vector:
 
 
 @helper
-def add_count(tile: Tile, length: int, k: int, counts: np.ndarray) -> None:
+def add_count(tile: Tile, length: int, line: int, counts: np.ndarray, k: int) -> None:
     total = zero_strip(tile.shares)
     for row in range(0, length, strip_lanes(tile.shares)):
-        total += load_strip(tile.shares, k * tile.pitch + row)
+        total += load_strip(tile.shares, line * tile.pitch + row)
     add_lanes(counts, k, total)
 
 

@@ -11,9 +11,8 @@ import numpy as np
 
 from bigmm.kernels.compilation import helper
 from bigmm.kernels.products import load_three, twelve_dots
-from bigmm.kernels.tiles import Tile, aligned_zeros
+from bigmm.kernels.tiles import Tile
 from bigmm.kernels.vectors import (
-    STRIP_BYTES,
     Vector,
     add_lanes,
     add_vector,
@@ -38,16 +37,6 @@ def _reading_order(d: int) -> np.ndarray:
     """By pair of columns, and within a pair row by row. If d is odd, the first column is alone."""
     rows, columns = np.triu_indices(d)
     return (rows * d + columns)[np.argsort((columns + d % 2) // 2, kind="stable")]
-
-
-def pack_panels(factors: np.ndarray) -> np.ndarray:
-    """A line for each factor: panels half a strip wide, each row by row down to the diagonal."""
-    (k, d, _), lanes = factors.shape, STRIP_BYTES // 2 // factors.itemsize
-    panels = aligned_zeros((k, sum(min(i + lanes, d) for i in range(0, d, lanes)), lanes), factors.dtype)
-    for n, i in enumerate(range(0, d, lanes)):
-        panel, top = factors[:, : i + lanes, i : i + lanes], lanes * n * (n + 1) // 2
-        panels[:, top : top + panel.shape[1], : panel.shape[2]] = panel
-    return panels.reshape(k, -1)
 
 
 @helper

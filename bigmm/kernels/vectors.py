@@ -206,6 +206,17 @@ def sum_lanes(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def highest_lane(_: Any, vector: Any) -> Any:
+    """None may be NaN."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        name = f"llvm.vector.reduce.fmax.{vector.suffix}"
+        return _call(builder, name, vector.llvm.element, values[0], fastmath=("nnan", "nsz"))
+
+    return vector.real(vector), emit
+
+
+@intrinsic
 def sum_four(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """A vector of the sums of four registers, for little more than the price of one."""
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bigmm.errors import SettingsError
-from bigmm.kernels.cuda.polynomials import Arrangement, Centred, arrange
+from bigmm.kernels.cuda.arrangements import Arrangement, Centred, arrange
 from bigmm.kernels.interface import BlockKernel, RowScores, Terms
 from bigmm.model.gaps import has_gaps
 from bigmm.model.mixture import Mixture
@@ -30,14 +30,16 @@ class Evaluator:
         constants = mixture.log_weights + form.log_heights(factors, k, d) - d / 2 * math.log(2 * math.pi)
         self.offset, self.epsilon = constants.max(), float(np.finfo(real).eps)
         arrays = mixture.means, form.for_kernel(factors, d), constants - self.offset
-        self.terms = Terms(form.layout, *(np.array(array, real, order="C") for array in arrays))
+        centres, factors, rounded = (np.array(array, real, order="C") for array in arrays)
+        variances = np.array(form.diagonals(mixture.covariances))
+        self.terms = Terms(form.layout, centres, factors, rounded, variances, pooled=form.name == "spherical")
         if device == "cuda" and form.layout == "factor":
             raise SettingsError("Factor covariance has no GPU kernel. Use --device cpu.")
         self.lost_constants = constants - self.terms.constants
         self.centres = self.terms.centres.astype(np.float64, copy=False)
-        self.device, self._pooled = device, form.name == "spherical"
+        self.device = device
         # Arranged here and not in tasks, where BLAS may run on any number of threads.
-        self._arrangement = arrange(self.terms, form.diagonals(mixture.covariances)) if device == "cuda" else None
+        self._arrangement = arrange(self.terms) if device == "cuda" else None
 
     def statistics(self, rows: np.ndarray, weights: np.ndarray | None = None) -> Statistics:
         total_weight = float(len(rows) if weights is None else weights.sum())
@@ -72,7 +74,7 @@ class Evaluator:
 
     @cached_property
     def _kernel(self) -> BlockKernel:
-        return _cuda_kernel(self._arrangement) if self._arrangement else _cpu_kernel(self.terms, self._pooled)
+        return _cuda_kernel(self._arrangement) if self._arrangement else _cpu_kernel(self.terms)
 
     @cached_property
     def _float64_kernel(self) -> BlockKernel:
@@ -88,10 +90,10 @@ class Evaluator:
         return {name: value for name, value in vars(self).items() if not name.endswith("_kernel")}
 
 
-def _cpu_kernel(terms: Terms, pooled: bool = False) -> BlockKernel:
+def _cpu_kernel(terms: Terms) -> BlockKernel:
     from bigmm.kernels.cpu import CpuKernel  # Numba is slow to import, and `inspect` never needs it
 
-    return CpuKernel(terms, pooled=pooled)
+    return CpuKernel(terms)
 
 
 def _cpu_gap_kernel(terms: Terms) -> BlockKernel:

@@ -54,6 +54,12 @@ def test_large_shapes_match_the_oracle(form, n_rows, d, k):
     check_against_oracle(n_rows, d, k, form, single=False, weighted=True, seed=0)
 
 
+@pytest.mark.parametrize("single", [False, True])
+@given(st.integers(1, 300), st.integers(130, 200), st.integers(1, 7), st.booleans(), st.integers(0, 2**32))
+def test_wide_rows_with_few_components_match_the_oracle(single, n_rows, d, k, weighted, seed):
+    check_against_oracle(n_rows, d, k, "diag", single, weighted, seed)
+
+
 @pytest.mark.long
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="these are x86 targets")
 @pytest.mark.parametrize(
@@ -72,17 +78,19 @@ from unittest import mock
 with mock.patch("numba.core.config.CPU_FEATURES", "{claimed}"):
     from bigmm.kernels.vectors import REGISTER_BYTES
 from tests.kernels.test_cpu import check_against_oracle
-from tests.kernels.test_skipping import check_any_plan
+from tests.kernels.test_skipping import check_any_skipping
 from tests.kernels.test_near import check_any_near_shape
 assert REGISTER_BYTES == {width}
 for form in "full", "tied", "diag":
     for single in False, True:
         check_against_oracle(2503, 29, 5, form, single, True, 0)
-for form, single in ("diag", True), ("spherical", False), ("tied", True):
-    check_any_near_shape(form, single, 301, 77, 7, True, 0)
+for form, single in ("diag", True), ("spherical", False), ("tied", True), ("full", True):
+    check_any_near_shape(form, single, 1301, 21, 7, True, 0)
+for single in False, True:
+    check_against_oracle(301, 133, 5, "diag", single, True, 0)
 for form, single in ("full", True), ("tied", False):
     for seed in range(6):
-        check_any_plan(form, single, 700, 37, 70, 12, True, seed)
+        check_any_skipping(form, single, 700, 37, 70, 12, True, seed)
 """
     environment = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", script], env=environment, cwd=REPOSITORY, check=True)
@@ -92,9 +100,10 @@ for form, single in ("full", True), ("tied", False):
 @pytest.mark.parametrize("value", [np.inf, -np.inf])
 @pytest.mark.parametrize("row", [0, 511, 1030])
 @pytest.mark.parametrize("beside", [0.0, np.nan])
-def test_an_infinite_value_never_passes(rng, form, value, row, beside):
-    evaluator, X = Evaluator(mixture_of(oracle.random_model(rng, 3, 4, form))), rng.normal(size=(1031, 4))
-    X[row, 2:] = beside, value
+@pytest.mark.parametrize("d", [4, 37])
+def test_an_infinite_value_never_passes(rng, form, value, row, beside, d):
+    evaluator, X = Evaluator(mixture_of(oracle.random_model(rng, 3, d, form))), rng.normal(size=(1031, d))
+    X[row, -2:] = beside, value
     with pytest.raises(NotFinite):
         evaluator.statistics(X)
     with pytest.raises(NotFinite):

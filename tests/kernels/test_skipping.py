@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bigmm.kernels import cpu
-from bigmm.kernels.planning import Plan, plan_skipping
+from bigmm.kernels.planning import plan_skipping
+from bigmm.kernels.skipping import Skipper
 from bigmm.model.evaluation import Evaluator
 from bigmm.model.mixture import Mixture
 from tests import oracle
@@ -25,16 +26,25 @@ def evaluator_of(model, single):
 
 
 @contextmanager
-def planned(plan):
-    """Skip by this plan, however poor it is and however small the block."""
-    with mock.patch.multiple(cpu, worth_planning=lambda *_: True, plan_skipping=lambda _: plan):
+def skipping(at_all=True):
+    """Whatever the model, and however small the block."""
+    with (
+        mock.patch.object(cpu.CpuKernel, "_skips", return_value=at_all),
+        mock.patch.object(cpu, "is_wide", return_value=False),
+    ):
         yield
 
 
 @contextmanager
-def counting_unskipped():
-    with mock.patch.object(cpu, "_add_moments", wraps=cpu._add_moments) as all_pairs:
-        yield lambda: sum(len(call.args[2]) for call in all_pairs.call_args_list)
+def counting_strays():
+    strays, add_moments = [], Skipper.add_moments
+
+    def counted(*arguments):
+        strays.append(add_moments(*arguments))
+        return strays[-1]
+
+    with mock.patch.object(Skipper, "add_moments", counted):
+        yield strays
 
 
 def check_block(X, weights, model, single):
@@ -65,13 +75,14 @@ def check_block(X, weights, model, single):
         assert (abs(ours - expected) <= tolerance * size + least * weights.sum() * reach**power).all()
 
 
-def check_any_plan(form, single, n_rows, d, k, spread, weighted, seed):
+def check_any_skipping(form, single, n_rows, d, k, spread, weighted, seed):
     rng = np.random.default_rng(seed)
     model = oracle.random_model(rng, k, d, form, spread)
     weights = rng.integers(0, 4, n_rows) * 10 ** rng.uniform(-3, 0, n_rows) if weighted else None
-    slack, affordable = rng.choice([0.0, 10.0]), rng.choice([0.5, 2.0, 1e9])
-    with planned(Plan(int(rng.integers(1, d + 1)), float(slack), float(affordable))):
-        check_block(oracle.draw(rng, n_rows, *model), weights, model, single)
+    X = oracle.draw(rng, n_rows, *model)
+    X += rng.normal(0, 3, X.shape) * (rng.random((n_rows, 1)) < rng.choice([0, 0.05, 1]))  # some stray
+    with skipping():
+        check_block(X, weights, model, single)
 
 
 @every_kernel
@@ -84,14 +95,14 @@ def check_any_plan(form, single, n_rows, d, k, spread, weighted, seed):
     st.booleans(),
     st.integers(0, 2**32),
 )
-def test_any_plan_matches_the_oracle(form, single, n_rows, d, k, spread, weighted, seed):
-    check_any_plan(form, single, n_rows, d, k, spread, weighted, seed)
+def test_any_model_matches_the_oracle(form, single, n_rows, d, k, spread, weighted, seed):
+    check_any_skipping(form, single, n_rows, d, k, spread, weighted, seed)
 
 
 @every_kernel
-@pytest.mark.parametrize(("n_rows", "d", "k"), [(1500, 2, 200), (300, 70, 3), (9000, 17, 3)])
+@pytest.mark.parametrize(("n_rows", "d", "k"), [(1500, 2, 200), (300, 70, 3), (9000, 17, 3), (40_000, 8, 2)])
 def test_large_shapes_match_the_oracle(form, single, n_rows, d, k):
-    check_any_plan(form, single, n_rows, d, k, spread=30, weighted=True, seed=1)
+    check_any_skipping(form, single, n_rows, d, k, spread=30, weighted=True, seed=1)
 
 
 @every_kernel
@@ -99,39 +110,46 @@ def test_large_shapes_match_the_oracle(form, single, n_rows, d, k):
 def test_a_component_far_from_every_row_is_right_for_its_own_count(rng, form, single, distance):
     weights, means, covariances, _ = model = oracle.random_model(rng, 2, 3, form, spread=0.1)
     X = oracle.draw(rng, 3000, *model)
-    with planned(Plan(2, 3.0, 1e9)):
+    with skipping():
         check_block(X, None, (weights, means + np.array([[0, 0, 0], [0, 0, distance]]), covariances, form), single)
 
 
 @every_kernel
-def test_separated_clusters_are_skipped_until_the_rows_stop_fitting_them(rng, form, single):
+def test_separated_clusters_are_skipped_and_only_rows_far_from_them_stray(rng, form, single):
     model = oracle.random_model(rng, 64, 12, form, spread=40)
-    X = oracle.draw(rng, 8000, *model).astype(np.float32 if single else np.float64)
-    with counting_unskipped() as unskipped:
+    X = oracle.draw(rng, 10_000, *model).astype(np.float32 if single else np.float64)
+    X[::100, 6:] += 100
+    with counting_strays() as strays:
         first, again = (evaluator_of(model, single).statistics(X) for _ in range(2))
-        assert unskipped() == 0
+    assert {*range(0, len(X), 100)} <= {*strays[0]}
+    assert len(strays[0]) < 200
     assert first.second.tobytes() == again.second.tobytes()
-
-    X[4000:, 6:] += 100  # far from every centre, in features that the bound ignores
-    with counting_unskipped() as unskipped:
-        ours = evaluator_of(model, single).statistics(X)
-        assert 2000 < unskipped() <= 4000
-    with planned(None):
+    with skipping(at_all=False):
         expected = evaluator_of(model, single).statistics(X)
-    assert ours.log_likelihood == pytest.approx(expected.log_likelihood, rel=1e-5)
-    np.testing.assert_allclose(ours.counts, expected.counts, rtol=1e-3)
+    assert first.log_likelihood == pytest.approx(expected.log_likelihood, rel=1e-5)
+    np.testing.assert_allclose(first.counts, expected.counts, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("form", "single"), [("full", True), ("tied", False)])
+def test_a_thin_component_that_reaches_into_another_is_not_lost(rng, form, single):
+    """Its centre is far from those rows in every column, so a bound that ignored correlations would drop it."""
+    along = 400 * np.ones((6, 6)) + np.eye(6)
+    covariances = np.array([np.eye(6), along]) if form == "full" else along
+    model = np.array([0.5, 0.5]), np.array([np.zeros(6), np.full(6, 60.0)]), covariances, form
+    with skipping():
+        check_block(rng.normal(size=(2000, 6)), None, model, single)
 
 
 @every_form
-def test_overlapping_clusters_get_no_plan(rng, form):
+def test_overlapping_clusters_are_not_skipped(rng, form):
     terms = evaluator_of(oracle.random_model(rng, 64, 12, form), single=True).terms
-    assert plan_skipping(cpu.CpuKernel(terms).packed) is None
+    assert not plan_skipping(terms).pays(10**6, 64)
 
 
 @every_kernel
 def test_a_block_without_weight_adds_nothing(rng, form, single):
     model = oracle.random_model(rng, 5, 4, form, spread=20)
-    with planned(Plan(2, 3.0, 1e9)):
+    with skipping():
         statistics = evaluator_of(model, single).statistics(oracle.draw(rng, 300, *model), np.zeros(300))
     assert statistics.log_likelihood == 0
     assert not statistics.counts.any()
@@ -144,6 +162,6 @@ def test_no_bound_hides_a_value_that_is_not_finite(rng, form, single, value, col
     model = oracle.random_model(rng, 5, 4, form, spread=20)
     X, kernel = oracle.draw(rng, 300, *model), cpu.CpuKernel(evaluator_of(model, single).terms)
     X[299, column] = value
-    with planned(Plan(2, 3.0, 1e9)):
+    with skipping():
         assert not np.isfinite(kernel.moments(X, None).log_likelihood)
         assert np.isfinite(kernel.scores(X, False).log_densities).tolist() == [True] * 299 + [False]

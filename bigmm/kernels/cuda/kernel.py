@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bigmm.kernels.cuda import programs
+from bigmm.kernels.cuda.arrangements import Arrangement, Polynomial
 from bigmm.kernels.cuda.launching import launch
 from bigmm.kernels.cuda.memory import DeviceArray, DeviceWeights, gpu, on_device, weights_on_device
-from bigmm.kernels.cuda.polynomials import Arrangement, Polynomial
 from bigmm.kernels.cuda.tiling import ROW_STEP, Tiling, count, covering, round_up
 from bigmm.kernels.interface import Moments, RowScores
 
@@ -31,7 +31,7 @@ class CudaKernel:
         rows, weights = on_device(rows), None if weights is None else weights_on_device(weights)
         log_likelihoods, sums = zip(*(polynomial.sums(rows, weights) for polynomial in self.polynomials), strict=True)
         with np.errstate(all="ignore"):  # the caller looks for what is not finite
-            return Moments(sum(log_likelihoods), *self.arrangement.moments(*sums))
+            return self.arrangement.moments(sum(log_likelihoods), *sums)
 
     def scores(self, rows: np.ndarray | DeviceArray, with_probabilities: bool) -> RowScores:
         rows = on_device(rows)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from bigmm.kernels.cuda.polynomials import Polynomial
+from bigmm.kernels.cuda.arrangements import Polynomial
 
 ROW_STEP = 256  # every tile's rows divide it
 _PROCESSORS = 132  # of an H100. Work comes in multiples, so that none idles at the end of a launch

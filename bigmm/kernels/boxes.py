@@ -1,0 +1,86 @@
+"""A bound on each component's scores for a whole tile, from the box around its rows. Vector lanes are components."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bigmm.kernels.compilation import helper
+from bigmm.kernels.interface import Terms
+from bigmm.kernels.tiles import Tile, aligned_zeros
+from bigmm.kernels.vectors import (
+    STRIP_BYTES,
+    Vector,
+    highest_lane,
+    if_greater,
+    item,
+    lanes_above,
+    load_strip,
+    store,
+    strip_lanes,
+    zero_strip,
+)
+
+MOST_CORRELATED = 64  # columns; beyond, an envelope would be too loose to repay inverting the factors
+
+
+class Envelopes(NamedTuple):
+    """For each component, a score without correlations that is nowhere lower than its own. Strip by strip."""
+
+    centres: np.ndarray  # (strips, d, lanes)
+    factors: np.ndarray
+    constants: np.ndarray  # -inf past the last component
+
+    @classmethod
+    def of(cls, terms: Terms) -> "Envelopes":
+        (k, d), real = terms.centres.shape, terms.centres.dtype
+        lanes, used = STRIP_BYTES // real.itemsize, d if terms.layout == "diag" or d <= MOST_CORRELATED else 0
+        parts = []
+        for lines in terms.centres, _uncorrelated_factors(terms) if used else 0:
+            padded = np.zeros((k + -k % lanes, d))
+            padded[:k] = lines
+            parts.append(aligned_zeros((len(padded) // lanes, used, lanes), real))
+            parts[-1][...] = padded.reshape(-1, lanes, d).mT[:, :used]
+        return cls(*parts, np.pad(terms.constants, (0, -k % lanes), constant_values=-math.inf))
+
+
+def _uncorrelated_factors(terms: Terms) -> np.ndarray:
+    """By Gershgorin's theorem, a correlation matrix is no wider than the diagonal of its rows' absolute sums."""
+    if terms.layout == "diag":
+        return terms.factors
+    roots = np.linalg.inv(terms.factors.astype(float))
+    covariances = roots.mT @ roots
+    deviations = np.sqrt(covariances.diagonal(0, -2, -1))
+    return (deviations * (abs(covariances) / deviations[..., None, :]).sum(-1)) ** -0.5
+
+
+@helper
+def bound_tile(tile: Tile, length: int, peaks: np.ndarray, box: np.ndarray) -> float:
+    """Write each column's range to `box`, and return the lowest of the peaks. All must be finite."""
+    for j in range(len(box)):
+        low, high = _range_of(tile.columns, j * tile.pitch, length)
+        store(box, 2 * j, low)
+        store(box, 2 * j + 1, high)
+    return _range_of(peaks, 0, length)[0]
+
+
+@helper
+def _range_of(values: np.ndarray, at: int, length: int) -> tuple[float, float]:
+    low = high = load_strip(values, at)
+    for row in range(strip_lanes(values), length, strip_lanes(values)):
+        x = load_strip(values, at + row)
+        low, high = if_greater(low, x, x, low), if_greater(x, high, x, high)
+    return -highest_lane(0 - low), highest_lane(high)
+
+
+@helper
+def reachable(envelopes: Envelopes, first: int, box: np.ndarray, floors: Vector) -> int:
+    """Of the strip of components from `first` on, the set that may score above their floors somewhere in the box."""
+    (_, d, lanes), distance = envelopes.centres.shape, zero_strip(box)
+    for j in range(d):
+        centres = load_strip(envelopes.centres, first * d + j * lanes)
+        low, high = item(box, 2 * j), item(box, 2 * j + 1)
+        nearest = if_greater(centres, low, centres, low)
+        x = (if_greater(nearest, high, high, nearest) - centres) * load_strip(envelopes.factors, first * d + j * lanes)
+        distance += x * x
+    return lanes_above(load_strip(envelopes.constants, first) - distance * 0.5 - floors, 0)
