@@ -13,18 +13,19 @@ from measuring import print_header, print_row, through_estimator
 from workloads import Workload
 
 import bigmm
-from bigmm.kernels.cpu import CpuKernel
 from bigmm.kernels.planning import plan_skipping
 from bigmm.model.evaluation import Evaluator
 from bigmm.model.mixture import Mixture
 
 SPREADS = 20, 40
 ROWS = {  # in float32, and half as many in float64: enough for half a second on two cores, where clusters overlap
+    Workload(8, 256): 1_200_000,
     Workload(16, 64): 1_600_000,
     Workload(64, 64): 150_000,
     Workload(16, 64, "diag"): 6_000_000,
     Workload(40, 256, "diag"): 800_000,
-    Workload(32, 128, "tied"): 1_400_000,
+    Workload(32, 128, "spherical"): 2_500_000,
+    Workload(32, 128, "tied"): 2_500_000,
 }
 
 
@@ -36,9 +37,9 @@ def pass_nanoseconds(workload, n_rows, dtype):
 def plan_nanoseconds(workload, dtype):
     weights, (_, means) = np.full(workload.n_components, 1 / workload.n_components), workload.draw(0)
     mixture = Mixture(workload.covariance, weights, means, workload.unit_covariances())
-    packed = CpuKernel(Evaluator(mixture, single=dtype == "float32").terms).packed
-    assert plan_skipping(packed) is None
-    return min(timeit.repeat(lambda: plan_skipping(packed), number=1)) * 1e9
+    terms = Evaluator(mixture, single=dtype == "float32").terms
+    assert plan_skipping(terms).for_a_row > 1
+    return min(timeit.repeat(lambda: plan_skipping(terms), number=1)) * 1e9
 
 
 def main():

@@ -16,7 +16,7 @@ from bigmm.model.statistics import Statistics
 from bigmm.sources.dataset import Block, Blocks, Dataset
 
 BLOCK_BYTES = 2**23
-_LEAST_WORK, _MOST_WORK = 2**26, 2**30  # multiply-adds in a block: from a few to some tens of milliseconds
+_LEAST_WORK, _MOST_WORK = 2**27, 2**30  # multiply-adds in a block: from a few to some tens of milliseconds
 _LEAST_GPU_BYTES, _MOST_GPU_BYTES = 2**26, 2**27  # in a block: far more, as a GPU would otherwise wait for Python
 _MOST_GPU_WORK = 2**40
 _LEAST_GPU_SAMPLE_WORK = 2**27  # below this, a CPU is done by the time that a GPU has begun
@@ -76,8 +76,14 @@ def block_rows(dataset: Dataset, size: Size, device: str = "cpu") -> int:
         n_bytes = _MOST_GPU_BYTES if 32 * size.bytes >= _LEAST_GPU_BYTES else _LEAST_GPU_BYTES  # fewer large merges
         return max(min(_MOST_GPU_WORK // size.work, n_bytes // dataset.row_bytes), 1)
     work = min(max(dataset.n_rows * size.work // 64, _LEAST_WORK), _MOST_WORK)
-    least = max(2048, min(8192, dataset.n_rows // 8, 8 * _MOST_WORK // size.work))  # to be worth a merge of its sums
-    return max(min(max(work // size.work, least), BLOCK_BYTES // dataset.row_bytes) // 64 * 64, 64)
+    wanted = max(8192, 128 * size.n_components)  # to be worth a merge of its sums, and to be grouped by component
+    least = max(2048, min(wanted, dataset.n_rows // 8, 8 * _MOST_WORK // size.work))
+    most = max(min(max(work // size.work, least), BLOCK_BYTES // dataset.row_bytes) // 64 * 64, 64)
+    n_blocks = -(-dataset.n_rows // most)
+    if n_blocks == 1 or n_blocks > 64:
+        return most
+    n_blocks += -n_blocks % (2 if n_blocks < 7 else 4)  # so that a few threads finish together
+    return -(-dataset.n_rows // (64 * n_blocks)) * 64
 
 
 def pass_needs(sizes: Sequence[Size], fixed: int = 0) -> Needs:

@@ -21,8 +21,6 @@ from bigmm.kernels.vectors import (
     zero_strip,
 )
 
-MOST_CORRELATED = 64  # columns; beyond, an envelope would be too loose to repay inverting the factors
-
 
 class Envelopes(NamedTuple):
     """For each component, a score without correlations that is nowhere lower than its own. Strip by strip."""
@@ -33,15 +31,24 @@ class Envelopes(NamedTuple):
 
     @classmethod
     def of(cls, terms: Terms) -> "Envelopes":
-        (k, d), real = terms.centres.shape, terms.centres.dtype
-        lanes, used = STRIP_BYTES // real.itemsize, d if terms.layout == "diag" or d <= MOST_CORRELATED else 0
-        parts = []
-        for lines in terms.centres, _uncorrelated_factors(terms) if used else 0:
-            padded = np.zeros((k + -k % lanes, d))
-            padded[:k] = lines
-            parts.append(aligned_zeros((len(padded) // lanes, used, lanes), real))
-            parts[-1][...] = padded.reshape(-1, lanes, d).mT[:, :used]
-        return cls(*parts, np.pad(terms.constants, (0, -k % lanes), constant_values=-math.inf))
+        k, lanes = len(terms.centres), STRIP_BYTES // terms.centres.itemsize
+        constants = np.pad(terms.constants, (0, -k % lanes), constant_values=-math.inf)
+        if not has_envelopes(terms):  # with no column, each bound is the component's peak
+            return cls(nothing := _by_strips(terms.centres[:, :0]), nothing, constants)
+        factors = np.broadcast_to(_uncorrelated_factors(terms), terms.centres.shape).astype(constants.dtype)
+        return cls(_by_strips(terms.centres), _by_strips(factors), constants)
+
+
+def has_envelopes(terms: Terms) -> bool:
+    """Among many correlated columns, one would be too loose to repay inverting the factors."""
+    return terms.layout == "diag" or terms.centres.shape[1] <= 64
+
+
+def _by_strips(lines: np.ndarray) -> np.ndarray:
+    (k, d), lanes = lines.shape, STRIP_BYTES // lines.itemsize
+    strips = aligned_zeros((-(-k // lanes), d, lanes), lines.dtype)
+    strips[np.arange(k) // lanes, :, np.arange(k) % lanes] = lines
+    return strips
 
 
 def _uncorrelated_factors(terms: Terms) -> np.ndarray:

@@ -1,20 +1,17 @@
 """The block kernel for CPUs. It takes a block by skipping components, by an expansion, or pair by pair."""
 
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 
-from bigmm.kernels.boxes import Envelopes
 from bigmm.kernels.diagonal import Diagonal
 from bigmm.kernels.factor import LowRank
 from bigmm.kernels.full import Full
-from bigmm.kernels.grouping import Guide
-from bigmm.kernels.interface import Moments, RowScores, Terms
+from bigmm.kernels.interface import BlockKernel, Moments, RowScores, Terms
 from bigmm.kernels.loops import Loop
 from bigmm.kernels.near import NearKernel, near_kernel, worth_expanding
-from bigmm.kernels.planning import Plan, plan_skipping, scoring_cost, worth_planning
-from bigmm.kernels.skipping import Skippable, Skipper
+from bigmm.kernels.planning import Plan, plan_skipping, worth_planning
+from bigmm.kernels.skipping import SkippingKernel
 from bigmm.kernels.tied import Tied
 from bigmm.kernels.wide import WideDiagonal, is_wide
 
@@ -31,18 +28,21 @@ class CpuKernel:
         self.terms = terms
 
     def moments(self, rows: np.ndarray, weights: np.ndarray | None) -> Moments:
-        if self._skips(len(rows)):
-            return self._centred.moments(rows, weights, self._skipper)
-        return (self._near_for(len(rows)) or self._centred).moments(rows, weights)
+        return (self._skipping_for(len(rows)) or self._near_for(len(rows)) or self._centred).moments(rows, weights)
 
     def scores(self, rows: np.ndarray, with_probabilities: bool) -> RowScores:
-        if not with_probabilities and self._skips(len(rows)):
-            return self._centred.scores(rows, False, self._skipper)
-        near = self.terms.layout != "full" and self._near_for(len(rows))  # whitening scores as quickly
-        return (near or self._centred).scores(rows, with_probabilities)
+        kernel: BlockKernel | None = None if with_probabilities else self._skipping_for(len(rows))
+        if not kernel and self.terms.layout != "full":  # where whitening scores as quickly
+            kernel = self._near_for(len(rows))
+        return (kernel or self._centred).scores(rows, with_probabilities)
 
-    def _skips(self, n_rows: int) -> bool:
-        return worth_planning(self.terms, n_rows) and self._plan.pays(n_rows, len(self.terms.constants))
+    def _skipping_for(self, n_rows: int) -> SkippingKernel | None:
+        if not worth_planning(self.terms, n_rows):
+            return None
+        cost = self._plan.cost(n_rows)
+        halves_the_work = self.terms.layout == "tied" or self.terms.pooled  # an expansion, if the centres allow one
+        pays = cost < 0.4 or (cost < 0.75 and not (halves_the_work and self._near_for(n_rows)))
+        return self._skipping if pays else None
 
     def _near_for(self, n_rows: int) -> NearKernel | None:
         return self._near if worth_expanding(self.terms, n_rows) else None
@@ -63,8 +63,5 @@ class CpuKernel:
         return plan_skipping(self.terms)
 
     @cached_property
-    def _skipper(self) -> Skipper:
-        cheap_columns = int(scoring_cost(self.terms, self.terms.centres.shape[1])) // 16
-        return Skipper(
-            cast(Skippable, self._centred.model), Guide.of(self.terms, cheap_columns), Envelopes.of(self.terms)
-        )
+    def _skipping(self) -> SkippingKernel:
+        return SkippingKernel(self.terms, self._centred)

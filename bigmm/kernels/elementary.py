@@ -58,7 +58,7 @@ def _exp_coefficients(degree: int) -> list[float]:
     """Nearly the best within log(2) / 2 of 0, and exact at 0: a long Taylor series, cut short as a Chebyshev one."""
     slope = np.polynomial.Polynomial([1 / math.factorial(power + 1) for power in range(18)])
     series = slope.convert(np.array([-0.5, 0.5]) * math.log(2), np.polynomial.Chebyshev).cutdeg(degree - 1)
-    return [1.0, *series.convert(kind=np.polynomial.Polynomial).coef.tolist()]
+    return [1.0, *map(float, series.convert(kind=np.polynomial.Polynomial).coef)]
 
 
 @intrinsic

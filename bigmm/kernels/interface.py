@@ -46,6 +46,9 @@ class RowScores(NamedTuple):
     def empty(cls, n_rows: int, n_probabilities: int) -> "RowScores":
         return cls(np.empty(n_rows, np.int64), np.empty(n_rows), np.empty((n_rows, n_probabilities)))
 
+    def of_rows(self, rows: slice) -> "RowScores":
+        return RowScores(*(field[rows] for field in self))
+
 
 class BlockKernel(Protocol):
     """Evaluates one mixture on blocks of any real dtype. The same block always gives the same bits.

@@ -7,15 +7,14 @@ from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bigmm.kernels.compilation import helper_method, kernel
 from bigmm.kernels.interface import Moments, RowScores, Terms
-from bigmm.kernels.skipping import Skipper
-from bigmm.kernels.tiles import Sums, Tile, add_count, allocate_tile, best_component, fill, plain, softmax, transpose
+from bigmm.kernels.tiles import Sums, Tile, add_count, allocate_tile, best_component, fill, softmax, transpose
 from bigmm.kernels.vectors import add_lanes, item, load_strip, store, strip_lanes, zero_strip
 
-_PIECE_VALUES = 2**17  # how much of a block is widened at a time
-_MOST_PIECE_VALUES = 2**20
+_LEAST_PIECE_VALUES, _MOST_PIECE_VALUES = 2**17, 2**20  # of a block, taken at a time
 
 
 class Packed(Protocol):
@@ -75,7 +74,7 @@ def _write_scores(model: Packed, tile: Tile, rows: np.ndarray, no_weights: np.nd
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """A block kernel for one packed model. A skipper, if there is one, has the first go at the rows."""
+    """A block kernel for one packed model."""
 
     model: Packed
     real: np.dtype
@@ -87,36 +86,40 @@ class Loop:
         (k, d), real = terms.centres.shape, terms.centres.dtype
         return cls(model, real, partial(allocate_tile, d, k, real, scratch_size))
 
-    def moments(self, rows: np.ndarray, weights: np.ndarray | None, skipper: Skipper | None = None) -> Moments:
-        sums, tile = self.model.empty_sums(), None if skipper else self.new_tile(len(rows))
-        total_weight = float(len(rows) if weights is None or not skipper else weights.sum())
-        for piece in self._pieces(rows, skipper):
-            own, own_weights = (
-                plain(rows[piece], self.real),
-                plain(() if weights is None else weights[piece], self.real),
-            )
-            if skipper:
-                strays = skipper.add_moments(own, own_weights, total_weight, sums)
-                own, own_weights = (plain(a[strays], self.real) if a.size else a for a in (own, own_weights))
-            self.add_moments(self.model, tile or self.new_tile(len(own)), own, own_weights, sums)
-            if math.isnan(sums.log_likelihood[0]):
-                break
+    def moments(self, rows: np.ndarray, weights: np.ndarray | None) -> Moments:
+        self.add(rows, weights, sums := self.model.empty_sums())
         return self.model.moments(sums)
 
-    def scores(self, rows: np.ndarray, with_probabilities: bool, skipper: Skipper | None = None) -> RowScores:
+    def add(self, rows: np.ndarray, weights: np.ndarray | None, sums: Sums) -> None:
+        tile = self.new_tile(len(rows))
+        for _, own, own_weights in pieces(rows, weights, self.real):
+            self.add_moments(self.model, tile, own, own_weights, sums)
+            if math.isnan(sums.log_likelihood[0]):
+                break
+
+    def scores(self, rows: np.ndarray, with_probabilities: bool) -> RowScores:
         scores = RowScores.empty(len(rows), self.model.constants.size * with_probabilities)
-        tile, no_weights = self.new_tile(1), plain((), self.real)  # the shortest tile stays in the nearest cache
-        for piece in self._pieces(rows, skipper):
-            own, out = plain(rows[piece], self.real), RowScores(*(field[piece] for field in scores))
-            if not skipper:
-                _write_scores(self.model, tile, own, no_weights, out)
-            elif len(strays := skipper.write_scores(own, no_weights, out)):
-                out.labels[strays], out.log_densities[strays], _ = self.scores(own[strays], False)
+        tile = self.new_tile(1)  # the shortest stays in the nearest cache
+        for piece, own, no_weights in pieces(rows, None, self.real):
+            _write_scores(self.model, tile, own, no_weights, scores.of_rows(piece))
         return scores
 
-    def _pieces(self, rows: np.ndarray, skipper: Skipper | None) -> Iterator[slice]:
-        """Of nearly equal length. A skipper wants a few tiles for each component."""
-        wanted = 500 * self.model.constants.size * rows.shape[1] if skipper else 0
-        n_pieces = -(-rows.size // min(max(wanted, _PIECE_VALUES), _MOST_PIECE_VALUES))
-        step = -(-len(rows) // (64 * n_pieces or 1)) * 64
-        return (slice(start, start + step) for start in range(0, len(rows), step or 1))
+
+def pieces(
+    rows: np.ndarray, weights: np.ndarray | None, real: np.dtype, n_values: int = 0
+) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """A block in nearly equal parts, as kernels take them. By default, those that must be converted are short."""
+    wanted = n_values or rows.size * (rows.dtype == real)
+    n_pieces = max(-(-rows.size // min(max(wanted, _LEAST_PIECE_VALUES), _MOST_PIECE_VALUES)), 1)
+    step = max(-(-len(rows) // (64 * n_pieces)), 1) * 64
+    for start in range(0, len(rows), step):
+        piece = slice(start, start + step)
+        yield piece, _plain(rows[piece], real), _plain(() if weights is None else weights[piece], real)
+
+
+def _plain(values: ArrayLike, real: np.dtype) -> np.ndarray:
+    """Numba compiles anew for each dtype, order and set of flags, so give it only one."""
+    array = np.ascontiguousarray(values, real)
+    array = array.view() if array.flags.aligned else array.copy()
+    array.flags.writeable = False
+    return array

@@ -15,7 +15,7 @@ from bigmm.kernels.interface import Moments, RowScores, Terms
 from bigmm.kernels.loops import Loop
 
 _LIMITS = {"float32": (64, 128), "float64": (1e4, 1e4)}  # of amplification, in one variance and in one score
-_LEAST_WORK = 2**20  # values times components in a block, or it would not repay packing and compiling
+_LEAST_WORK = 2**22  # values times components in a block, or it would not repay packing and compiling
 
 
 class NearKernel:

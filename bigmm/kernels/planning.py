@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmm.kernels.boxes import MOST_CORRELATED
+from bigmm.kernels.boxes import has_envelopes
 from bigmm.kernels.interface import Terms
 from bigmm.kernels.vectors import STRIP_BYTES
 
+LEAST_SHARE = {"float32": math.exp(-45), "float64": math.exp(-100)}  # less is nothing, even to an empty component
 _FEWEST_COMPONENTS = 16
 _LEAST_WORK = 2**25  # multiply-adds in a block, or planning would be too large a part of it
 _PROBES, _OTHERS = 8, 32  # components that the plan looks at
@@ -22,10 +23,10 @@ class Plan(NamedTuple):
     """What skipping costs, as shares of a row's cost under all components."""
 
     for_a_row: float
-    for_a_group: float
+    for_the_groups: float  # their boxes, and the padding of their last tiles
 
-    def pays(self, n_rows: int, n_components: int) -> bool:
-        return self.for_a_row + self.for_a_group * min(n_components / n_rows, 1) < 0.75
+    def cost(self, n_rows: int) -> float:
+        return self.for_a_row + self.for_the_groups / n_rows
 
 
 def worth_planning(terms: Terms, n_rows: int) -> bool:
@@ -37,18 +38,20 @@ def plan_skipping(terms: Terms) -> Plan:
     """From how far some centres lie from others, feature by feature."""
     (k, d), real = terms.centres.shape, terms.centres.dtype
     margins, distances = _sampled_pairs(terms)
-    margins -= math.log(np.finfo(real).eps / k) - 5  # lower than for scores, as counts start from nothing
+    margins -= math.log(float(np.finfo(real).eps) / k * LEAST_SHARE[real.name]) / 2  # half of all counts are yet 0
     counting = np.maximum(distances[:, -1] - _STRAYING, 0) ** 2 - _STRAYING**2 < 2 * margins
     # Scoring stops once a rival's distance on the features so far exceeds a row's own on all of them.
     partial = np.maximum(distances - _STRAYING, 0) ** 2 + np.arange(d)
     n_needed = (partial < (2 * margins + d + math.sqrt(8 * d))[:, None]).sum(1)
     n_scored = np.minimum(n_needed + 2, d)
-    in_box = (n_needed > max(d / 2, 4)) | (terms.layout != "diag" and d > MOST_CORRELATED)
+    in_box = (n_needed > max(d / 2, 4)) | (not has_envelopes(terms))
     dense = k * _pair_cost(terms, d)
-    rivals = k * np.where(counting, 1.3 * _pair_cost(terms, d), in_box * (scoring_cost(terms, n_scored) + 10)).mean()
+    rivals = (
+        k * np.where(counting, 1.3 * _pair_cost(terms, d), in_box * (1.2 * scoring_cost(terms, n_scored) + 10)).mean()
+    )
     in_tiles = (1.3 * _pair_cost(terms, d) + rivals) / dense
     guessing = (k * (min(d, 10) + 4) + 20 * d + 200) / dense
-    return Plan(guessing + in_tiles, 3 * k * d / dense + in_tiles * STRIP_BYTES / real.itemsize)
+    return Plan(guessing + in_tiles, k * (3 * k * d / dense + in_tiles * STRIP_BYTES / real.itemsize / 2))
 
 
 def scoring_cost(terms: Terms, n_features: np.ndarray | int) -> np.ndarray | float:

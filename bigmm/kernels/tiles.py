@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from bigmm.kernels.compilation import helper, helper_method
 from bigmm.kernels.elementary import exp_nonpositive, log_positive
@@ -79,14 +79,6 @@ def aligned_zeros(shape: tuple[int, ...], real: DTypeLike = float) -> np.ndarray
     """Zeros that begin at a cache line."""
     size = math.prod(shape)
     return _from_cache_line(np.zeros(size + CACHE_LINE, real))[:size].reshape(shape)
-
-
-def plain(values: ArrayLike, real: np.dtype) -> np.ndarray:
-    """Numba compiles anew for each dtype, order and set of flags, so give it only one."""
-    array = np.ascontiguousarray(values, real)
-    array = array.view() if array.flags.aligned else array.copy()
-    array.flags.writeable = False
-    return array
 
 
 def _from_cache_line(space: np.ndarray) -> np.ndarray:

@@ -67,7 +67,7 @@ class Evaluator:
             yield self._kernel
         if has_gaps(np.asarray(rows)):
             yield self._gap_kernel
-            yield _cpu_gap_kernel(self.terms.in_float64())
+            yield self._float64_gap_kernel
         else:
             yield self._float64_kernel
         raise NotFinite
@@ -85,6 +85,10 @@ class Evaluator:
     @cached_property
     def _gap_kernel(self) -> BlockKernel:
         return _cpu_gap_kernel(self.terms)
+
+    @cached_property
+    def _float64_gap_kernel(self) -> BlockKernel:
+        return _cpu_gap_kernel(self.terms.in_float64())
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.endswith("_kernel")}

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bigmm.kernels import cpu
+from bigmm.kernels.loops import Loop
 from bigmm.kernels.planning import plan_skipping
-from bigmm.kernels.skipping import Skipper
 from bigmm.model.evaluation import Evaluator
 from bigmm.model.mixture import Mixture
 from tests import oracle
@@ -29,22 +29,10 @@ def evaluator_of(model, single):
 def skipping(at_all=True):
     """Whatever the model, and however small the block."""
     with (
-        mock.patch.object(cpu.CpuKernel, "_skips", return_value=at_all),
+        mock.patch.object(cpu.CpuKernel, "_skipping_for", lambda kernel, _: kernel._skipping if at_all else None),
         mock.patch.object(cpu, "is_wide", return_value=False),
     ):
         yield
-
-
-@contextmanager
-def counting_strays():
-    strays, add_moments = [], Skipper.add_moments
-
-    def counted(*arguments):
-        strays.append(add_moments(*arguments))
-        return strays[-1]
-
-    with mock.patch.object(Skipper, "add_moments", counted):
-        yield strays
 
 
 def check_block(X, weights, model, single):
@@ -119,10 +107,11 @@ def test_separated_clusters_are_skipped_and_only_rows_far_from_them_stray(rng, f
     model = oracle.random_model(rng, 64, 12, form, spread=40)
     X = oracle.draw(rng, 10_000, *model).astype(np.float32 if single else np.float64)
     X[::100, 6:] += 100
-    with counting_strays() as strays:
+    with mock.patch.object(Loop, "add", autospec=True, side_effect=Loop.add) as usual_loop:
         first, again = (evaluator_of(model, single).statistics(X) for _ in range(2))
-    assert {*range(0, len(X), 100)} <= {*strays[0]}
-    assert len(strays[0]) < 200
+    strays = usual_loop.call_args.args[1]
+    assert np.isin(X[::100, 0], strays[:, 0]).all()
+    assert len(strays) < 200
     assert first.second.tobytes() == again.second.tobytes()
     with skipping(at_all=False):
         expected = evaluator_of(model, single).statistics(X)
@@ -143,7 +132,7 @@ def test_a_thin_component_that_reaches_into_another_is_not_lost(rng, form, singl
 @every_form
 def test_overlapping_clusters_are_not_skipped(rng, form):
     terms = evaluator_of(oracle.random_model(rng, 64, 12, form), single=True).terms
-    assert not plan_skipping(terms).pays(10**6, 64)
+    assert plan_skipping(terms).for_a_row > 1
 
 
 @every_kernel
