@@ -8,14 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from bigmm.kernels.pixel_light import choose_probes, follow_light, room_for_light
-from bigmm.kernels.pixel_mixtures import Mixtures
-from bigmm.kernels.pixel_outlines import LONGEST_REACH, draw_outlines
-from bigmm.kernels.pixel_planes import HALF_VOTE, MARGIN, Planes, aligned_zeros
-from bigmm.kernels.pixel_runs import RUN, most_runs
-from bigmm.kernels.pixel_vectors import LANES
-from bigmm.kernels.pixel_verdicts import EVIDENCE, judge
-from bigmm.kernels.pixel_votes import Rates, start_from, vote_and_learn
+from bigmm.kernels.video.byte_vectors import LANES
+from bigmm.kernels.video.light import choose_probes, follow_light, room_for_light
+from bigmm.kernels.video.mixtures import Mixtures
+from bigmm.kernels.video.outlines import LONGEST_REACH, draw_outlines
+from bigmm.kernels.video.planes import HALF_VOTE, MARGIN, Planes, aligned_zeros
+from bigmm.kernels.video.runs import RUN, most_runs
+from bigmm.kernels.video.verdicts import EVIDENCE, judge
+from bigmm.kernels.video.votes import Rates, start_from, vote_and_learn
 
 # The fewest pixels that repay waking another thread.
 _VOTING_BAND, _OUTLINE_BAND = 30_000, 150_000

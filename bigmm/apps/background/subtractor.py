@@ -8,7 +8,7 @@ import numpy as np
 from bigmm.apps.background.scene import Scene
 from bigmm.engine.resources import Resources
 from bigmm.errors import InputError, SettingsError
-from bigmm.kernels.pixel_votes import Rates
+from bigmm.kernels.video.votes import Rates
 from bigmm.sources.video import as_levels, refuse_other_size
 
 THRESHOLD, LEARNING_RATE = 3.0, 0.01

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from bigmm.kernels import pixel_clouds
 from bigmm.kernels.compilation import helper, kernel
-from bigmm.kernels.pixel_clouds import Clouds
-from bigmm.kernels.pixel_mixtures import (
+from bigmm.kernels.vectors import add_lanes, if_greater, item, zero_register
+from bigmm.kernels.video.byte_vectors import LANES, at_least, at_most
+from bigmm.kernels.video.clouds import Clouds, add_probe, clear_probes, draw_profiles, gain_at, settle
+from bigmm.kernels.video.mixtures import (
     BRIGHTNESS_VARIANCE,
     N_COMPONENTS,
     TINT_VARIANCE,
@@ -15,10 +16,8 @@ from bigmm.kernels.pixel_mixtures import (
     locate,
     put,
 )
-from bigmm.kernels.pixel_planes import OBJECT, Planes, place
-from bigmm.kernels.pixel_vectors import LANES, at_least, at_most
-from bigmm.kernels.pixel_votes import CLIPPED, level_at, read_colours
-from bigmm.kernels.vectors import add_lanes, if_greater, item, zero_register
+from bigmm.kernels.video.planes import OBJECT, Planes, place
+from bigmm.kernels.video.votes import CLIPPED, level_at, read_colours
 
 N_PROBES = 400  # a whole number of registers
 
@@ -27,10 +26,8 @@ _TOLERANCES = 64.0, 24.0, 10.0, 5.0, 3.0  # in levels; narrowing them finds the 
 _LEAST_CONTRAST = 30.0  # in squared levels: in a scene with less, a change is put down to gain and not to offset
 _WIDEST_GAIN = 8.0
 _LEAST_CHANGE = 1.0  # in levels; the mixtures follow a smaller one by themselves
-_CLOUD_FLOOR, _CLOUD_GATE = (
-    0.02,
-    3.0,
-)  # added to a probe's relative noise; and how many times that a cloud may change it
+_CLOUD_FLOOR = 0.02  # added to a probe's relative noise
+_CLOUD_GATE = 3.0  # a probe that changes by more than so many times that noise is not under a cloud
 
 Line = tuple[float, float]  # gain and offset
 Room = tuple[np.ndarray, np.ndarray, np.ndarray, Clouds]
@@ -60,14 +57,14 @@ def follow_light(frame: np.ndarray, mixtures: Mixtures, planes: Planes, probes: 
         changed |= squared_change > _LEAST_CHANGE**2
         lines[channel, 0], lines[channel, 1] = gain, offset
     if _find_clouds(frame, probes, samples, lines, clouds) or changed:
-        pixel_clouds.draw_profiles(clouds, frame.shape[1])
+        draw_profiles(clouds, frame.shape[1])
         _relight(frame, mixtures, lines, clouds)
 
 
 @helper
 def _find_clouds(frame: np.ndarray, probes: np.ndarray, samples: np.ndarray, lines: np.ndarray, clouds: Clouds) -> bool:
     """From the probes that lie near the lines, so that an object or its shadow does not count."""
-    pixel_clouds.clear(clouds)
+    clear_probes(clouds)
     for i in range(N_PROBES):
         expected, seen, usable = 1.0, 1.0, 1.0
         for channel in range(3):
@@ -78,8 +75,8 @@ def _find_clouds(frame: np.ndarray, probes: np.ndarray, samples: np.ndarray, lin
             change, noise = seen / expected - 1, samples[0, _VARIANCE, i] / expected**2 + _CLOUD_FLOOR**2
             if change**2 < _CLOUD_GATE**2 * noise:
                 down, across = probes[0, i] / frame.shape[0], probes[1, i] / frame.shape[1]
-                pixel_clouds.add_probe(clouds, down, across, change, 1 / noise)
-    return pixel_clouds.settle(clouds)
+                add_probe(clouds, down, across, change, 1 / noise)
+    return settle(clouds)
 
 
 @helper
@@ -128,7 +125,7 @@ def _relight(frame: np.ndarray, mixtures: Mixtures, lines: np.ndarray, clouds: C
         for y in range(height):
             for column in range(n_columns):
                 at, colour = locate(mixtures, k, y * n_columns + column), read_colours(frame, y, column)
-                local = pixel_clouds.gain_at(clouds, y / height, column)
+                local = gain_at(clouds, y / height, column)
                 for channel in range(3):
                     mean = get(components, at, channel)
                     relit = (mean * item(lines, 2 * channel) + item(lines, 2 * channel + 1)) * local

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bigmm.kernels.compilation import helper
-from bigmm.kernels.pixel_mixtures import get
-from bigmm.kernels.pixel_vectors import LANES
 from bigmm.kernels.vectors import Vector
+from bigmm.kernels.video.byte_vectors import LANES
+from bigmm.kernels.video.mixtures import get
 
 _CELLS = 4  # along each side
 _LEAST_CHANGE, _LEAST_SURPRISE = 0.015, 3.0  # in gain, and in standard errors, at some node
@@ -30,7 +30,7 @@ class Clouds(NamedTuple):
 
 
 @helper
-def clear(clouds: Clouds) -> None:
+def clear_probes(clouds: Clouds) -> None:
     for row in range(_CELLS + 1):
         for column in range(_CELLS + 1):
             clouds.changes[row, column] = clouds.precisions[row, column] = 0

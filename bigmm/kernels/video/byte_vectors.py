@@ -7,7 +7,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, models, register_model
 
 from bigmm.kernels.compilation import helper
-from bigmm.kernels.vectors import REGISTER_BYTES, Vector, VectorType, address, broadcast, if_greater
+from bigmm.kernels.vectors import REGISTER_BYTES, Vector, VectorType, address, if_greater
 
 BYTE_LANES = 64  # a cache line, which LLVM splits into registers
 LANES = REGISTER_BYTES // 4
@@ -93,18 +93,6 @@ def first_difference(_: Any, left: Any, right: Any) -> Any:
         return builder.cttz(bits, cgutils.false_bit)
 
     return types.int64(_BYTES, _BYTES), emit
-
-
-@intrinsic
-def any_greater(_: Any, register: Any, limit: Any) -> Any:
-    """Whether any lane of a float register exceeds a number."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        limits = broadcast(context, builder, values[1], limit, _REGISTER)
-        bits = builder.bitcast(builder.fcmp_ordered(">", values[0], limits), ir.IntType(LANES))
-        return builder.icmp_unsigned("!=", bits, bits.type(0))
-
-    return types.boolean(_REGISTER, limit), emit
 
 
 def _widen(builder: Any, narrow: Any) -> Any:

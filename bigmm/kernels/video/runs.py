@@ -3,9 +3,9 @@
 import numpy as np
 
 from bigmm.kernels.compilation import helper
-from bigmm.kernels.pixel_planes import place
-from bigmm.kernels.pixel_vectors import BYTE_LANES, first_difference, load_bytes, repeated
 from bigmm.kernels.vectors import item
+from bigmm.kernels.video.byte_vectors import BYTE_LANES, first_difference, load_bytes, repeated
+from bigmm.kernels.video.planes import place
 
 # `region` is the number of the region's first run, and only that run's `area` and `at_border` count.
 RUN = np.dtype([(name, np.int32) for name in ("y", "start", "stop", "inside", "region", "area", "at_border")])

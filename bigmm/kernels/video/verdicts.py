@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from bigmm.kernels.compilation import helper, kernel
-from bigmm.kernels.pixel_mixtures import GREEN, Mixtures, field_at
-from bigmm.kernels.pixel_planes import CLEAR, FULL_VOTE, HALF_VOTE, OBJECT, PATCHY, STALE, Planes, place
-from bigmm.kernels.pixel_runs import find_regions
-from bigmm.kernels.pixel_vectors import LANES
-from bigmm.kernels.pixel_votes import level_at
 from bigmm.kernels.vectors import item, store
+from bigmm.kernels.video.byte_vectors import LANES
+from bigmm.kernels.video.mixtures import GREEN, Mixtures, field_at
+from bigmm.kernels.video.planes import CLEAR, FULL_VOTE, HALF_VOTE, OBJECT, PATCHY, STALE, Planes, place
+from bigmm.kernels.video.runs import find_regions
+from bigmm.kernels.video.votes import level_at
 
 EVIDENCE = np.dtype(
     [

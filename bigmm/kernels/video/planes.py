@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigmm.kernels.compilation import helper
-from bigmm.kernels.pixel_vectors import BYTE_LANES
+from bigmm.kernels.video.byte_vectors import BYTE_LANES
 
 MARGIN = 24  # zeros on every side of a plane, so that no filter needs to know of edges
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from bigmm.kernels.compilation import helper, kernel
-from bigmm.kernels.pixel_planes import CHANGED, FULL_VOTE, MARGIN, Planes
-from bigmm.kernels.pixel_vectors import (
+from bigmm.kernels.vectors import Vector
+from bigmm.kernels.video.byte_vectors import (
     BYTE_LANES,
     above,
     higher,
@@ -22,7 +22,7 @@ from bigmm.kernels.pixel_vectors import (
     repeated,
     store_bytes,
 )
-from bigmm.kernels.vectors import Vector
+from bigmm.kernels.video.planes import CHANGED, FULL_VOTE, MARGIN, Planes
 
 _POLL = 2  # votes are summed over squares of this radius: 25 pixels
 _SOLID_VOTES = 10 * FULL_VOTE

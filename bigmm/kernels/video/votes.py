@@ -7,21 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmm.kernels import pixel_mixtures as mixture
 from bigmm.kernels.compilation import helper, kernel
-from bigmm.kernels.pixel_mixtures import TINY, Colour, Mixtures, Spread, get, mean_product, put
-from bigmm.kernels.pixel_planes import CHANGED, CLEAR, FULL_VOTE, HALF_VOTE, OBJECT, PATCHY, UNSHADED, Planes, place
-from bigmm.kernels.pixel_vectors import (
-    LANES,
-    any_greater,
-    at_least,
-    at_most,
-    load_colours,
-    load_levels,
-    sqrt,
-    store_levels,
-)
-from bigmm.kernels.vectors import Vector, if_greater, item, zero_register
+from bigmm.kernels.vectors import Vector, any_above, if_greater, item, zero_register
+from bigmm.kernels.video import mixtures as mixture
+from bigmm.kernels.video.byte_vectors import LANES, at_least, at_most, load_colours, load_levels, sqrt, store_levels
+from bigmm.kernels.video.mixtures import TINY, Colour, Mixtures, Spread, get, mean_product, put
+from bigmm.kernels.video.planes import CHANGED, CLEAR, FULL_VOTE, HALF_VOTE, OBJECT, PATCHY, UNSHADED, Planes, place
 
 CLIPPED = 250.0  # a level above this may stand for any brighter one
 
@@ -94,7 +85,7 @@ def _visit(
     floors = power * _BRIGHTNESS_SHARE**2 + _BRIGHTNESS_FLOOR, power * _TINT_SHARE**2 + _TINT_FLOOR
     distance, shade = mixture.squared_distance(components, at, colour, floors), mean_product(colour, mean) / power
     leeway = zero_register(components) + 255
-    if any_greater(distance, gate):
+    if any_above(distance, gate):
         leeway = if_greater(distance, gate, _leeway(colour, mean, mixture.variances_of(components, at), shade), leeway)
         distance = mixture.learn_unusual(mixtures, register, colour, rate, floors, distance, gate)
     else:
@@ -116,7 +107,7 @@ def _unclipped(level: Vector, mean: Vector) -> Vector:
 @helper
 def _rate(verdict: Vector, rates: Rates) -> Vector:
     rate = if_greater(verdict, CLEAR, rates.changed, rates.clear)
-    if any_greater(verdict, CHANGED):
+    if any_above(verdict, CHANGED):
         rate = if_greater(verdict, OBJECT, rates.patchy, if_greater(verdict, CHANGED, rates.object, rate))
         rate = if_greater(verdict, PATCHY, rates.stale, rate)
     return rate

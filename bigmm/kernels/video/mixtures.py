@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bigmm.kernels.compilation import helper
-from bigmm.kernels.pixel_planes import aligned_zeros
-from bigmm.kernels.pixel_vectors import LANES, any_greater, at_least, at_most
-from bigmm.kernels.vectors import Vector, if_greater, item, load_register, store, zero_register
+from bigmm.kernels.vectors import Vector, any_above, if_greater, item, load_register, store, zero_register
+from bigmm.kernels.video.byte_vectors import LANES, at_least, at_most
+from bigmm.kernels.video.planes import aligned_zeros
 
 N_COMPONENTS = 4
 RED, GREEN, BLUE, BRIGHTNESS_VARIANCE, TINT_VARIANCE, N_FIELDS = range(6)
@@ -142,8 +142,8 @@ def learn_unusual(
     _learn(mixtures, 0, register, colour, 1 - missed, rate)
     for k in range(1, N_COMPONENTS):
         chosen = if_greater((chosen_k - k) * (chosen_k - k), 0.0, 0.0, 1.0)
-        if any_greater(chosen, 0.0):
-            if any_greater(chosen * novel, 0.0):
+        if any_above(chosen, 0.0):
+            if any_above(chosen * novel, 0.0):
                 _replace(components, locate(mixtures, k, register), chosen * novel, colour, variances)
                 _fade(weights, k, register, chosen * novel)
             _learn(mixtures, k, register, colour, chosen, rate)
@@ -191,7 +191,7 @@ def _promote(mixtures: Mixtures, k: int, register: int, chosen: Vector) -> None:
     """Where a chosen component has become the heaviest, put it first."""
     weights, first, other = _weights_at(register), locate(mixtures, 0, register), locate(mixtures, k, register)
     lead = chosen * (get(mixtures.weights, weights, k) - get(mixtures.weights, weights, 0))
-    if any_greater(lead, 0.0):
+    if any_above(lead, 0.0):
         _swap(mixtures.weights, weights, weights + k * LANES, lead)
         for field in range(N_FIELDS):
             _swap(mixtures.components, first + field * LANES, other + field * LANES, lead)
