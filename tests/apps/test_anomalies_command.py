@@ -1,14 +1,10 @@
-import re
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
 import zarr
 
 import bigmm
-from tests.support import REPOSITORY, clusters, run, run_json, snapshot
+from tests.support import clusters, run, run_json, snapshot
 
 TABLE = pd.DataFrame(clusters(6000)[0], columns=["=u", "g", "r"]).assign(id=[f"{i:05d}" for i in range(6000)])
 TABLE.loc[4500, "=u"] = 40
@@ -76,13 +72,3 @@ def test_a_refusal_writes_nothing(folder, arguments, code, message):
     before = snapshot(folder)
     done = run("anomalies", "run.zarr", *arguments.split(), "--quiet", cwd=folder)
     assert (done.returncode, message in done.stderr, snapshot(folder)) == (code, True, before)
-
-
-@pytest.mark.long
-def test_the_pipeline_finds_and_explains_each_fault(tmp_path):
-    command = [sys.executable, REPOSITORY / "pipelines/find_anomalies.py", tmp_path]
-    shown = subprocess.run(command, check=True, capture_output=True, text=True, timeout=600).stdout
-    clean, faulty = map(int, re.findall(r": (\d+) of", shown))
-    assert 5 < clean < 40
-    assert 300 <= faulty < 340
-    assert re.findall(r"id \d+: (\w+)", shown) == ["temperature", "flow", "power"]

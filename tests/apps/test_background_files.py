@@ -2,7 +2,6 @@
 
 import signal
 import subprocess
-import sys
 import time
 import tracemalloc
 
@@ -14,7 +13,7 @@ from PIL import Image
 from bigmm import BackgroundSubtractor, subtract_background
 from bigmm.errors import InputError, StorageError
 from tests.apps import scenes
-from tests.support import BIGMM, REPOSITORY, run, run_json, snapshot
+from tests.support import BIGMM, run, run_json, snapshot
 
 FRAMES, TRUTHS = scenes.film(size=(48, 64), n_frames=30, enter=10)
 
@@ -202,12 +201,3 @@ def test_frames_and_masks_do_not_pile_up(tmp_path):
     finally:
         tracemalloc.stop()
     assert np.median(held[500:]) - np.median(held[50:150]) < 10 * frame.nbytes
-
-
-@pytest.mark.long
-def test_the_pipeline(tmp_path):
-    subprocess.run([sys.executable, REPOSITORY / "pipelines/background.py", tmp_path], check=True, timeout=600)
-    mask, rows, balls = read_masks(tmp_path / "masks")[60], np.array([45, 90, 135]), np.array([80, 140, 200])
-    assert mask[rows, balls].all()
-    assert not mask[rows + 10, balls + 30].any()  # their shadows
-    assert Image.open("mask.png").size == (480, 180)

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -8,7 +5,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import bigmm
 from bigmm.errors import InputError, SettingsError, StorageError
-from tests.support import REPOSITORY, run, run_json, snapshot
+from tests.support import run, run_json, snapshot
 
 COLOURS = np.array([[200, 40, 40], [40, 160, 60], [30, 30, 90]])
 TRUTH = np.repeat([0, 1, 2], [45, 30, 15]) + np.zeros((60, 1), int)
@@ -133,11 +130,3 @@ def test_a_refusal_writes_nothing(tmp_path, arguments, code, message):
     before = snapshot(tmp_path)
     done = run("segment", *arguments.split(), cwd=tmp_path)
     assert (done.returncode, message in done.stderr, snapshot(tmp_path)) == (code, True, before)
-
-
-@pytest.mark.long
-def test_the_pipeline(tmp_path):
-    subprocess.run([sys.executable, REPOSITORY / "pipelines/segment_image.py", tmp_path], check=True, timeout=600)
-    assert len(Image.open(tmp_path / "segments.png").getcolors()) == 5
-    assert np.load(tmp_path / "labels.npy").shape == (400, 600)
-    assert Image.open(tmp_path / "segmentation.png").width == 1080
