@@ -83,7 +83,8 @@ def segment(
     """
     if not (isinstance(k, Integral) and 1 <= k <= MOST_SEGMENTS):
         raise SettingsError(f"The number of segments must be a whole number from 1 to {MOST_SEGMENTS:,}, not {k!r}.")
-    settings, resources = Settings((int(k),), (covariance_type,), seed=seed, tol=_TOLERANCE), Resources(threads)
+    settings = Settings((int(k),), (covariance_type,), seed=seed, tol=_TOLERANCE)
+    resources = Resources(threads, local=True)
     pixels = Pixels(*as_picture(image), position)
     segmentation = _labelled(pixels, _model(pixels, settings, resources), resources)
     if (found := len(segmentation.colours)) < k:
@@ -118,8 +119,8 @@ class Destination:
 def _model(pixels: Pixels, settings: Settings, resources: Resources) -> Mixture:
     (k,) = settings.components
     sample = pixels.sample(max(_SAMPLE_PIXELS, _PIXELS_A_SEGMENT * k), settings.seed)
-    if _is_within(sample, k):  # a flat picture, in which the sample may have missed a small mark
-        if _is_within(distinct := pixels.distinct(), k):
+    if _has_few_distinct(sample, k):  # a flat picture, in which the sample may have missed a small mark
+        if _has_few_distinct(distinct := pixels.distinct(), k):
             return _one_component_each(distinct)
         sample = np.concatenate([sample, distinct[:: -(-len(distinct) // len(sample))]])
     # Without this much noise, a clipped highlight or a run of pure greys would claim a segment for itself.
@@ -128,9 +129,9 @@ def _model(pixels: Pixels, settings: Settings, resources: Resources) -> Mixture:
     return job.fit(Input(sample), settings, resources).fitted.mixture
 
 
-def _is_within(rows: np.ndarray, count: int) -> bool:
-    """Whether there are at most so many distinct rows."""
-    return all(len(np.unique(column)) <= count for column in rows.T) and len(np.unique(rows, axis=0)) <= count
+def _has_few_distinct(rows: np.ndarray, most: int) -> bool:
+    """Columns are tried first, since sorting rows is slow."""
+    return all(len(np.unique(column)) <= most for column in rows.T) and len(np.unique(rows, axis=0)) <= most
 
 
 def _one_component_each(rows: np.ndarray) -> Mixture:
@@ -140,18 +141,23 @@ def _one_component_each(rows: np.ndarray) -> Mixture:
 
 
 def _labelled(pixels: Pixels, mixture: Mixture, resources: Resources) -> Segmentation:
-    k, start = mixture.n_components, 0
-    labels, sums = np.empty(pixels.n_rows, np.int16), np.zeros((k + 1, 1 + pixels.colours.shape[1]))
-    with open_session(resources, local=True) as session:
-        for scores in stream_scores(session, Dataset((pixels,)), mixture, False):
-            run = slice(start, start := start + len(scores.labels))
-            own = scores.labels if pixels.visible is None else np.where(pixels.visible[run], scores.labels, k)
-            labels[run] = own
-            sums += np.column_stack([np.bincount(own, values, k + 1) for values in (None, *pixels.colours[run].T)])
-    order = np.argsort(-sums[:k, 0], kind="stable")[: np.count_nonzero(sums[:k, 0])]
-    ranks = np.full(k + 1, -1, np.int16)
+    """Segments are numbered by size, and components without pixels are dropped."""
+    components, counts, sums = _components_of(pixels, mixture, resources)
+    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    ranks = np.full(len(counts) + 1, -1, np.int16)
     ranks[order] = np.arange(len(order))
-    counts, shape = sums[order, 0], pixels.picture.colours.shape[:2]
-    return Segmentation(
-        ranks[labels].reshape(shape), sums[order, 1:] / counts[:, None], counts / counts.sum(), pixels.picture
-    )
+    labels = ranks[components].reshape(pixels.picture.colours.shape[:2])
+    return Segmentation(labels, sums[order] / counts[order, None], counts[order] / counts.sum(), pixels.picture)
+
+
+def _components_of(pixels: Pixels, mixture: Mixture, resources: Resources) -> tuple[np.ndarray, ...]:
+    """Each pixel's component, or K if it is invisible; and each component's count of pixels and sum of colours."""
+    k, start = mixture.n_components, 0
+    components, sums = np.empty(pixels.n_rows, np.int16), np.zeros((k + 1, 1 + pixels.colours.shape[1]))
+    with open_session(resources) as session:
+        for scores in stream_scores(session, Dataset((pixels,)), mixture, False):
+            run = slice(start, start + len(scores.labels))
+            own = scores.labels if pixels.visible is None else np.where(pixels.visible[run], scores.labels, k)
+            components[run], start = own, run.stop
+            sums += np.column_stack([np.bincount(own, values, k + 1) for values in (None, *pixels.colours[run].T)])
+    return components, sums[:k, 0], sums[:k, 1:]

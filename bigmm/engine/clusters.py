@@ -4,34 +4,32 @@ import asyncio
 import concurrent.futures
 import contextlib
 import itertools
-import logging
 import re
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from dask.sizeof import sizeof
 from dask.task_spec import DataNode
 from dask.tokenize import normalize_token
 
-from bigmm.engine import memory, vetting
+from bigmm.engine import vetting
 from bigmm.engine.executors import Computed, Lost, Request
 from bigmm.engine.patience import Patience
+from bigmm.engine.roll import Roll
 from bigmm.errors import ResourceError
 from bigmm.sources.source import Graph
 
-_TICK = 0.25  # seconds, as are the next four
+_TICK = 0.25  # seconds, as are the next three
 _BUSY = 10.0  # for which a healthy scheduler may not answer
 _ROLL_CALL_INTERVAL = 1.0
-_SILENCE = 15.0  # after which a worker no longer counts
 _VETTING_WAIT = 20.0  # a slower worker is not waited for, but its verdict still counts
 _MOST_FETCHED, _MOST_FETCHED_BYTES = 16, 2**27  # of results, ahead of their turn; the others wait on their workers
 
 _CANCELLED = asyncio.CancelledError, concurrent.futures.CancelledError
-_log = logging.getLogger("bigmm")
 
 
 class _Unhashed(dict[Any, Any]):
@@ -41,25 +39,24 @@ class _Unhashed(dict[Any, Any]):
 normalize_token.register(_Unhashed, lambda graph: next(reversed(graph)))  # its last key is never used again
 
 
-class _Worker(NamedTuple):
-    threads: int
-    memory: int
-    heartbeat: float  # its latest, by the scheduler's clock
-    heard: float  # when that was first seen, by ours
-
-
 class Cluster:
-    """`patience` is the seconds that it may go without a scheduler that answers, or without workers."""
+    """`longest_wait` is the seconds that it may go without a scheduler that answers, or without workers."""
 
-    def __init__(self, client: Any, patience: float, where: str) -> None:
-        self.client, self._patience, self._where = client, patience, where
-        self.slots, self.room = 1, 0  # the room is in bytes, for blocks that are kept
-        self._roll: dict[str, _Worker] = {}
-        self._present: set[str] = set()
-        self._roll_call_due = 0.0
+    def __init__(self, client: Any, longest_wait: float, where: str) -> None:
+        self.client, self._longest_wait, self._where = client, longest_wait, where
+        self._roll, self._roll_call_due = Roll(), 0.0
         self._check: vetting.Check | None = None
         self._verdicts: dict[str, Future[Any]] = {}
         self._queue = _Queue()
+
+    @property
+    def slots(self) -> int:
+        return self._roll.slots
+
+    @property
+    def room(self) -> int:
+        """Bytes on the workers for blocks that are kept between passes."""
+        return self._roll.room
 
     def share(self, value: Any) -> Any:
         """Unlike scattered data, this outlives the workers that hold it."""
@@ -98,10 +95,10 @@ class Cluster:
         return future.result()
 
     def await_workers(self, count: int = 1, expected_in: float = 0) -> None:
-        patience = Patience(self._patience, "workers", expected_in)
+        patience = Patience(self._longest_wait, "workers", expected_in)
         while (n_present := self._call_roll()) < count:
             fault = f"only {n_present} of {count} workers" if n_present else "no workers"
-            fault += " that respond" * (len(self._roll) > n_present)
+            fault += " that respond" * self._roll.has_silent_workers
             hint = " (one that lacks bigmm dies on its first task)" * bool(self._queue.waiting)
             patience.go_on(f"The cluster at {self._where} has {fault}", f"Start some with `dask worker`{hint}")
             time.sleep(_TICK / 5)
@@ -132,28 +129,12 @@ class Cluster:
 
     def _call_roll(self) -> int:
         """Returns the number of workers that can work."""
-        found = self._ask(lambda: self.client.scheduler.identity(n_workers=-1))["workers"]
-        now, before, self._roll = time.monotonic(), self._roll, {}
-        for address, about in found.items():
-            is_silent = address in before and before[address].heartbeat == about["last_seen"]
-            heard = before[address].heard if is_silent else now
-            self._roll[address] = _Worker(about["nthreads"], about["memory_limit"] or 0, about["last_seen"], heard)
-        # A worker that has filled its memory is paused, and may stay so.
-        self._count({a for a, w in self._roll.items() if now - w.heard < _SILENCE and found[a]["status"] != "paused"})
-        self._roll_call_due = now + _ROLL_CALL_INTERVAL
+        self._roll.update(self._ask(lambda: self.client.scheduler.identity(n_workers=-1))["workers"])
+        self._roll_call_due = time.monotonic() + _ROLL_CALL_INTERVAL
         self._hear_verdicts()
         if self._check:
-            self._verdicts = {a: self._verdicts.get(a) or self._vet(a) for a in self._present}
-        return len(self._present)
-
-    def _count(self, present: set[str]) -> None:
-        if gone := sorted(self._present - present):
-            others = f" and {len(gone) - 1} more" if len(gone) > 1 else ""
-            _log.info("Lost touch with the worker at %s%s; the cluster has %d left.", gone[0], others, len(present))
-        self._present = present
-        if present:  # else the old figures are the best guess at what will come back
-            self.slots = max(sum(self._roll[address].threads for address in present), 1)
-            self.room = sum(memory.room_on_worker(worker.memory) for worker in self._roll.values())
+            self._verdicts = {a: self._verdicts.get(a) or self._vet(a) for a in self._roll.present}
+        return len(self._roll.present)
 
     def _vet(self, address: str) -> Future[Any]:
         return self.call(self.client.run, vetting.fault_of_worker, self._check, workers=[address])
@@ -171,7 +152,7 @@ class Cluster:
 
     def _ask(self, method: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
         """The outcome of a call that needs only the scheduler."""
-        answer, patience = self.call(method, *arguments), Patience(max(self._patience, _BUSY), "it", _BUSY / 2)
+        answer, patience = self.call(method, *arguments), Patience(max(self._longest_wait, _BUSY), "it", _BUSY / 2)
         while not _ends_soon(answer):
             self._require_connection()
             patience.go_on(f"The scheduler at {self._where} does not answer", "Check that it runs")

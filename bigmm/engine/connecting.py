@@ -36,14 +36,14 @@ def find_cluster(resources: Resources) -> Iterator[Cluster | None]:
     """The cluster that the resources name, else that of the active Dask client, else None."""
     if resources.workers:
         with _local_cluster(resources) as local, _client(local) as client:
-            cluster = Cluster(client, max(resources.patience, DEFAULT_WAIT), local.scheduler_address)
+            cluster = Cluster(client, max(resources.longest_wait, DEFAULT_WAIT), local.scheduler_address)
             cluster.await_workers(resources.workers, expected_in=_STARTING_TIME)
             yield cluster
     elif (resources.scheduler, resources.scheduler_file) != (None, None):
         with _client(_await_scheduler(resources)) as client:
             yield _vetted(client, resources)
     else:
-        client = _active_client()
+        client = None if resources.local else _active_client()
         yield client and _vetted(client, resources)
 
 
@@ -51,12 +51,13 @@ def may_span_machines(resources: Resources) -> bool:
     """Known without contacting the cluster. A scheduler on loopback has only this machine's workers."""
     if resources.workers or resources.scheduler or resources.scheduler_file:
         return not resources.workers
-    address = getattr(getattr(_active_client(), "scheduler", None), "address", None)
+    client = None if resources.local else _active_client()
+    address = getattr(getattr(client, "scheduler", None), "address", None)
     return bool(address) and not re.match(r"inproc://|\w+://(127\.|localhost:|\[::1\])", str(address))
 
 
 def _vetted(client: Any, resources: Resources) -> Cluster:
-    cluster = Cluster(client, resources.patience, getattr(client.scheduler, "address", "the client's address"))
+    cluster = Cluster(client, resources.longest_wait, getattr(client.scheduler, "address", "the client's address"))
     cluster.vet_scheduler()
     demand = cluster.share(None)  # an adaptive cluster starts no worker until it has a task
     cluster.await_workers()
@@ -122,11 +123,12 @@ def _await_scheduler(resources: Resources) -> str:
     """An address at which one answers. Dask would wait for a file for ever, and never read it a second time."""
     from distributed.utils import LoopRunner
 
-    patience, runner = Patience(resources.patience, "a scheduler"), LoopRunner()
+    patience, runner = Patience(resources.longest_wait, "a scheduler"), LoopRunner()
     runner.start()
     try:
         while True:
-            seconds = min(max(min(patience.spent, resources.patience - patience.spent), _SHORTEST_TRY), _LONGEST_TRY)
+            left = resources.longest_wait - patience.spent
+            seconds = max(min(patience.spent, left, _LONGEST_TRY), _SHORTEST_TRY)  # each try is given longer
             try:
                 return _answering_address(resources, runner, seconds)
             except _NotYet as fault:

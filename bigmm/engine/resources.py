@@ -21,6 +21,7 @@ class Resources:
     device: str = "cpu"
     scratch: str | None = None  # where input is staged
     wait: float | None = None  # seconds, for a scheduler or for workers
+    local: bool = False  # whether to stay in this process, even where a Dask client is active
 
     def __post_init__(self) -> None:
         if sum(option is not None for option in (self.workers, self.scheduler, self.scheduler_file)) > 1:
@@ -33,8 +34,8 @@ class Resources:
             raise SettingsError(f"The wait must be 0 or more seconds, not {self.wait}.")
 
     @property
-    def patience(self) -> float:
-        """The wait, or else that in Dask's settings."""
+    def longest_wait(self) -> float:
+        """`wait`, or else the one in Dask's settings."""
         setting = dask.config.get("bigmm.wait", DEFAULT_WAIT, override_with=self.wait)
         try:
             return float(parse_timedelta(setting) if str(setting) != "inf" else setting)

@@ -1,3 +1,4 @@
+import os
 import tracemalloc
 import warnings
 
@@ -12,7 +13,9 @@ from scipy import stats
 
 import bigmm
 from bigmm import plots
+from bigmm.engine import connecting
 from bigmm.errors import SettingsError
+from tests import oracle
 from tests.support import clusters, every_form
 
 OF_ROWS = plots.clusters, plots.density, plots.histogram
@@ -25,13 +28,6 @@ def new_axes(**options):
 
 def given(weights, means, covariances, form="full"):
     return bigmm.GaussianMixture.from_parameters(weights, means, covariances, form)
-
-
-def matrices(weights, means, covariances, form):
-    k, d = means.shape
-    if form in ("full", "tied"):
-        return np.broadcast_to(covariances, (k, d, d))
-    return np.broadcast_to(covariances.reshape(k, -1), (k, d))[..., None] * np.eye(d)
 
 
 def outlines(ax):
@@ -65,7 +61,7 @@ def fitted(frame):
 def test_ellipses_hold_95_percent_of_each_component_in_any_two_columns(form):
     X, model = clusters(500, d=4, form=form)
     ax = plots.clusters(given(*model), X, columns=(3, "x1"), ax=new_axes())
-    assert_ellipses(ax, model[1][:, [3, 1]], matrices(*model)[:, [3, 1]][:, :, [3, 1]])
+    assert_ellipses(ax, model[1][:, [3, 1]], oracle.as_full(model)[2][:, [3, 1]][:, :, [3, 1]])
     assert sorted(ax.collections[0].get_offsets().tolist()) == sorted(X[:, [3, 1]].tolist())
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("x3", "x1")
 
@@ -74,7 +70,7 @@ def test_ellipses_hold_95_percent_of_each_component_in_any_two_columns(form):
 @pytest.mark.parametrize("d", [2, 3, 7, 60])
 def test_principal_components_are_those_of_the_correlation_matrix(form, d):
     weights, means, *_ = model = clusters(10, d=d, form=form, spread=4 * d**0.5)[1]
-    shifts, within = means - weights @ means, matrices(*model)
+    shifts, within = means - weights @ means, oracle.as_full(model)[2]
     total = np.tensordot(weights, within, 1) + (shifts.T * weights) @ shifts
     scales = np.sqrt(total.diagonal())
     values, vectors = np.linalg.eigh(total / np.outer(scales, scales))
@@ -180,6 +176,14 @@ def test_a_run_finds_its_own_rows_by_its_recipe(frame, tmp_path):
     points = plots.clusters(tmp_path / "run.zarr", ax=new_axes()).collections[0].get_offsets()
     np.testing.assert_allclose(np.sort(points[:, 0]), np.sort((frame.a - frame.b)[frame.c > 0]))
     assert not plots.clusters(tmp_path / "run.zarr", n_rows=0, ax=new_axes()).collections
+
+
+def test_a_copied_input_is_recognised_without_the_active_client(frame, tmp_path, monkeypatch):
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    bigmm.GaussianMixture(1, checkpoint=tmp_path / "run.zarr").fit(tmp_path / "rows.csv")
+    os.utime(tmp_path / "rows.csv", (1, 1))
+    monkeypatch.setattr(connecting, "_active_client", lambda: pytest.fail("a plot needs no cluster"))
+    assert len(plots.clusters(tmp_path / "run.zarr", ax=new_axes()).collections[0].get_offsets()) == len(frame)
 
 
 def test_names_stay_text():

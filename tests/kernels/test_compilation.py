@@ -37,9 +37,10 @@ def test_compiled_code_is_reused_until_it_is_damaged_or_a_helper_changes(install
     (cached,) = install.rglob("*.nbc")
     cached.write_bytes(b"")
     assert compiles(install)
-    with (install / "bigmm/kernels/tiles.py").open("a") as helper:
-        helper.write("# edited\n")
-    assert compiles(install)
+    for name in "tiles.py", "video/runs.py":
+        with (install / "bigmm/kernels" / name).open("a") as helper:
+            helper.write("# edited\n")
+        assert compiles(install)
 
 
 @pytest.mark.long

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bigmm.apps.plots import style
-from bigmm.apps.plots.planes import frame
+from bigmm.apps.plots.planes import show_view
 from bigmm.apps.plots.scene import Columns, Scene
 from bigmm.errors import SettingsError
 from bigmm.fitting.summary import candidate_table
@@ -64,7 +64,7 @@ def ellipses(model: Any, columns: Columns = None, *, candidate: Candidate = None
     if scene.result.n_features == 1 and columns is None:
         return _bands(style.axes(ax), trail, followed, scene.names[0])
     view, ax = scene.view(columns), style.axes(ax)
-    models = [view.seen(stop.mixture) for stop in trail]
+    models = [view.project(stop.mixture) for stop in trail]
     earlier = models[: -1 : -(-len(models) // _MOST_OUTLINES)]
     for seen, alpha in zip(earlier, np.linspace(0.25, 0.55, len(earlier)), strict=True):
         style.add_ellipses(ax, seen, followed, linewidth=0.7, alpha=alpha)
@@ -72,7 +72,7 @@ def ellipses(model: Any, columns: Columns = None, *, candidate: Candidate = None
     for k in followed:
         path = np.array([seen.means[k] for seen in models])
         ax.plot(*path.T, color=style.colours(k), linewidth=1, marker="o", markersize=4, markevery=[-1])
-    return frame(ax, view)
+    return show_view(ax, view)
 
 
 def criteria(model: Any, *, candidate: Candidate = None, ax: Axes | None = None) -> Axes:

@@ -42,7 +42,7 @@ def clusters(model: Any, X: Any = None, columns: Columns = None, *, ax: Axes | N
         strengths = 0.15 + 0.75 * view.model.weights / view.model.weights.max()
         for i in shown:
             style.add_ellipses(ax, view.model, [i], linewidth=0.7, alpha=strengths[i])
-    return frame(ax, view)
+    return show_view(ax, view)
 
 
 def density(model: Any, X: Any = None, columns: Columns = None, *, ax: Axes | None = None, **options: Any) -> Axes:
@@ -63,7 +63,7 @@ def density(model: Any, X: Any = None, columns: Columns = None, *, ax: Axes | No
     filled.set(edgecolor="#5d8fd0", linewidth=0.4, antialiased=True)
     filled.set_rasterized(view.model.n_components > style.MOST_NUMBERED)
     _scatter(ax, view, np.full(len(view.points), style.INK), alpha=0.3, size=0.5)
-    return frame(ax, view)
+    return show_view(ax, view)
 
 
 def surface(model: Any, X: Any = None, columns: Columns = None, *, ax: Axes | None = None, **options: Any) -> Axes:
@@ -88,7 +88,8 @@ def surface(model: Any, X: Any = None, columns: Columns = None, *, ax: Axes | No
     return space
 
 
-def frame(ax: Axes, view: View) -> Axes:
+def show_view(ax: Axes, view: View) -> Axes:
+    """Set the limits and titles, and count in a corner the components that lie outside."""
     ax.set(xlim=view.limits[0], ylim=view.limits[1])
     style.name_axes(ax, *view.titles)
     means, (low, high) = view.model.means[view.model.weights > 0], view.limits.T

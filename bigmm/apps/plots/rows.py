@@ -63,6 +63,7 @@ def _is_unchanged(given: Input, inputs: Inputs) -> bool:
         return True
     if sum(info["size"] for file in given.files for info in list_files(file).values()) > _WORTH_CHECKING:
         return False
-    with open_input(given, Resources()) as opened, open_session(Resources(), local=True) as session:
+    here = Resources(local=True)
+    with open_input(given, here) as opened, open_session(here) as session:
         dataset = opened.dataset
         return survey(session, dataset, dataset.n_rows, 0, False, lambda _: None).digest == inputs.digest

@@ -11,7 +11,7 @@ import numpy as np
 
 from bigmm.apps.models import header_of
 from bigmm.apps.plots import rows as sampling
-from bigmm.apps.plots.projection import Overall, principal_directions
+from bigmm.apps.plots.directions import Overall, principal_directions
 from bigmm.engine.glimpse import Glimpse
 from bigmm.errors import SettingsError
 from bigmm.fitting.results import Result
@@ -38,8 +38,8 @@ class View:
     shown: np.ndarray  # which rows of the sample the points are
     weights: np.ndarray
 
-    def seen(self, mixture: Mixture) -> Mixture:
-        return _seen(mixture, self.directions, self.origin)
+    def project(self, mixture: Mixture) -> Mixture:
+        return _projected(mixture, self.directions, self.origin)
 
     @cached_property
     def drawn(self) -> np.ndarray:
@@ -153,13 +153,12 @@ class Scene:
     def _view(self, titles: tuple[str, ...], directions: np.ndarray, origin: np.ndarray, points: np.ndarray) -> View:
         shown = np.flatnonzero(~np.isnan(points).any(1))
         weights = self.sample.weights[shown] if self.sample else np.empty(0)
-        return View(titles, directions, origin, _seen(self.mixture, directions, origin), points[shown], shown, weights)
+        model = _projected(self.mixture, directions, origin)
+        return View(titles, directions, origin, model, points[shown], shown, weights)
 
 
-def _seen(mixture: Mixture, directions: np.ndarray, origin: np.ndarray) -> Mixture:
+def _projected(mixture: Mixture, directions: np.ndarray, origin: np.ndarray) -> Mixture:
     """Components that have vanished get no weight, and so are not drawn."""
     flat = mixture.projected(directions)
-    ridge = (
-        1e-12 * flat.covariances * np.eye(flat.n_features)
-    )  # for duplicate columns, which rounding may make singular
+    ridge = 1e-12 * flat.covariances * np.eye(flat.n_features)  # duplicate columns may round to a singular matrix
     return Mixture("full", flat.weights * mixture.in_use, flat.means - origin @ directions, flat.covariances + ridge)

@@ -15,6 +15,7 @@ from PIL import Image
 from bigmm.apps import plots
 from bigmm.apps.plots.course import MOST_FOLLOWED
 from bigmm.apps.plots.scene import Scene
+from bigmm.apps.plots.style import GREY, INK
 
 _MOST_HISTOGRAMS = 12
 _LEADING, _WIDE, _HALF, _THIRD, _SMALL = (5.2, 4.9), (5.6, 3.2), (4.6, 3.7), (3.9, 3.1), (3.4, 2.0)  # inches
@@ -26,9 +27,9 @@ _STYLE = {
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Helvetica", "Arial", "sans-serif"],
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.edgecolor": "#8a94a0",
+    "axes.edgecolor": GREY,
     **dict.fromkeys(["xtick.color", "ytick.color"], "#5b6673"),
-    **dict.fromkeys(["text.color", "axes.labelcolor"], "#1f2933"),
+    **dict.fromkeys(["text.color", "axes.labelcolor"], INK),
 }
 
 

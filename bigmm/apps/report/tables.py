@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigmm.apps.plots import style
-from bigmm.apps.plots.projection import Overall
+from bigmm.apps.plots.directions import Overall
 from bigmm.apps.plots.scene import Scene
 from bigmm.model.mixture import Mixture
 from bigmm.model.rounding import mean_and_deviation
@@ -83,5 +83,5 @@ def columns(scene: Scene) -> list[Column]:
             overall.separation[j],
             gaps.by_column[j] if gaps else 0,
         )
-        for j in np.argsort(-overall.separation.round(9), kind="stable")[:_MOST_COLUMNS]
+        for j in overall.ranking[:_MOST_COLUMNS]
     ]

@@ -30,9 +30,14 @@ class Overall:
         variances = between + mixture.weights @ mixture.deviations**2
         return cls(means, np.sqrt(variances), shifts / np.sqrt(variances), between / variances)
 
+    @property
+    def ranking(self) -> list[int]:
+        """The columns, with those that separate the components most first."""
+        return np.argsort(-self.separation.round(9), kind="stable").tolist()
+
     def most_separating(self, count: int) -> list[int]:
         """In the order of the columns."""
-        return sorted(np.argsort(-self.separation.round(9), kind="stable")[:count].tolist())
+        return sorted(self.ranking[:count])
 
 
 def principal_directions(mixture: Mixture, overall: Overall) -> tuple[np.ndarray, np.ndarray]:
