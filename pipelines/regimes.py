@@ -1,5 +1,8 @@
 """Find calm and turbulent regimes in a series of daily prices.
 
+PRICES is a CSV file with a column of prices and, if it is not oldest first, one of ISO dates. Without it, a series is
+simulated.
+
 A day's return alone says little about its regime, so each day is described by the mean and the log volatility of the
 returns in the window that ends on it. Labels therefore lag a change by some days. The mixture is fitted to the whole
 series: it describes the past, and is no forecast. The folder gets regimes.csv, regimes.png and report.html.
