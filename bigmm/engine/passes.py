@@ -75,15 +75,18 @@ def block_rows(dataset: Dataset, size: Size, device: str = "cpu") -> int:
     if device == "cuda":
         n_bytes = _MOST_GPU_BYTES if 32 * size.bytes >= _LEAST_GPU_BYTES else _LEAST_GPU_BYTES  # fewer large merges
         return max(min(_MOST_GPU_WORK // size.work, n_bytes // dataset.row_bytes), 1)
-    work = min(max(dataset.n_rows * size.work // 64, _LEAST_WORK), _MOST_WORK)
-    wanted = max(8192, 128 * size.n_components)  # to be worth a merge of its sums, and to be grouped by component
-    least = max(2048, min(wanted, dataset.n_rows // 8, 8 * _MOST_WORK // size.work))
-    most = max(min(max(work // size.work, least), BLOCK_BYTES // dataset.row_bytes) // 64 * 64, 64)
-    n_blocks = -(-dataset.n_rows // most)
-    if n_blocks == 1 or n_blocks > 64:
+    n_rows, usual = dataset.n_rows, min(max(dataset.n_rows // 64, _LEAST_WORK // size.work), _MOST_WORK // size.work)
+    worth_merging, worth_grouping = min(8192, n_rows // 8), min(128 * size.n_components, n_rows // 64)
+    least = max(2048, min(max(worth_merging, worth_grouping), 8 * _MOST_WORK // size.work))
+    return _evened(n_rows, max(min(max(usual, least), BLOCK_BYTES // dataset.row_bytes) // 64 * 64, 64))
+
+
+def _evened(n_rows: int, most: int) -> int:
+    """Shorter, if that lets a few threads finish a few blocks together."""
+    if not 1 < (n_blocks := -(-n_rows // most)) <= 64:
         return most
-    n_blocks += -n_blocks % (2 if n_blocks < 7 else 4)  # so that a few threads finish together
-    return -(-dataset.n_rows // (64 * n_blocks)) * 64
+    n_blocks += -n_blocks % (2 if n_blocks < 7 else 4)
+    return -(-n_rows // (64 * n_blocks)) * 64
 
 
 def pass_needs(sizes: Sequence[Size], fixed: int = 0) -> Needs:

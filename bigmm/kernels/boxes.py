@@ -7,19 +7,9 @@ import numpy as np
 
 from bigmm.kernels.compilation import helper
 from bigmm.kernels.interface import Terms
+from bigmm.kernels.lanes import highest_lane, lanes_above
 from bigmm.kernels.tiles import Tile, aligned_zeros
-from bigmm.kernels.vectors import (
-    STRIP_BYTES,
-    Vector,
-    highest_lane,
-    if_greater,
-    item,
-    lanes_above,
-    load_strip,
-    store,
-    strip_lanes,
-    zero_strip,
-)
+from bigmm.kernels.vectors import STRIP_BYTES, Vector, if_greater, item, load_strip, store, strip_lanes, zero_strip
 
 
 class Envelopes(NamedTuple):

@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bigmm.kernels.interface import Moments, Terms
+from bigmm.kernels.lanes import add_lanes, any_above
 from bigmm.kernels.tiles import Sums, Tile, copy_to_strips
 from bigmm.kernels.vectors import (
     Vector,
-    add_lanes,
-    any_above,
     half_lanes,
     item,
     load_half,

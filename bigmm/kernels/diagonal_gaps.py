@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bigmm.kernels.interface import Moments, Terms
+from bigmm.kernels.lanes import add_lanes
 from bigmm.kernels.tiles import Sums, Tile
-from bigmm.kernels.vectors import add_lanes, if_greater, item, load_strip, store, strip_lanes, zero_strip
+from bigmm.kernels.vectors import if_greater, item, load_strip, store, strip_lanes, zero_strip
 
 
 class DiagonalWithGaps(NamedTuple):

@@ -12,9 +12,10 @@ import numpy as np
 from bigmm.kernels.compilation import helper, kernel
 from bigmm.kernels.expansion import Coefficients
 from bigmm.kernels.interface import Moments
+from bigmm.kernels.lanes import add_lanes
 from bigmm.kernels.products import combine_one, combine_three, staggered, twelve_strip_dots
 from bigmm.kernels.tiles import Sums, Tile, aligned_zeros, fill, softmax
-from bigmm.kernels.vectors import STRIP_BYTES, add_lanes, add_vector, item, load_strip, store, strip_lanes, zero_strip
+from bigmm.kernels.vectors import STRIP_BYTES, add_vector, item, load_strip, store, strip_lanes, zero_strip
 
 _STRIPS = 8  # that are added up together; four components' shares of them stay in the nearest cache
 

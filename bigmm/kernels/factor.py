@@ -10,18 +10,10 @@ import numpy as np
 
 from bigmm.kernels.compilation import helper
 from bigmm.kernels.interface import Moments, Terms
+from bigmm.kernels.lanes import sum_lanes
 from bigmm.kernels.products import combine_three
 from bigmm.kernels.tiles import Sums, Tile
-from bigmm.kernels.vectors import (
-    STRIP_BYTES,
-    Vector,
-    item,
-    load_strip,
-    store,
-    strip_lanes,
-    sum_lanes,
-    zero_strip,
-)
+from bigmm.kernels.vectors import STRIP_BYTES, Vector, item, load_strip, store, strip_lanes, zero_strip
 
 
 class LowRank(NamedTuple):

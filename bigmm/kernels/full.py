@@ -6,6 +6,7 @@ import numpy as np
 
 from bigmm.kernels.compilation import helper
 from bigmm.kernels.interface import Moments, Terms
+from bigmm.kernels.lanes import add_lanes, any_above
 from bigmm.kernels.tiles import BAND, Sums, Tile, add_dot, padded_width
 from bigmm.kernels.triangles import (
     add_band,
@@ -17,9 +18,7 @@ from bigmm.kernels.triangles import (
 )
 from bigmm.kernels.vectors import (
     Vector,
-    add_lanes,
     add_vector,
-    any_above,
     item,
     load_register,
     load_strip,

@@ -15,18 +15,9 @@ import numpy as np
 from bigmm.kernels.compilation import helper
 from bigmm.kernels.elementary import log_positive
 from bigmm.kernels.interface import Moments, Terms
+from bigmm.kernels.lanes import add_lanes
 from bigmm.kernels.tiles import Sums, Tile
-from bigmm.kernels.vectors import (
-    STRIP_BYTES,
-    Vector,
-    add_lanes,
-    item,
-    keep_rolled,
-    load_half,
-    store,
-    strip_lanes,
-    zero_half,
-)
+from bigmm.kernels.vectors import STRIP_BYTES, Vector, item, keep_rolled, load_half, store, strip_lanes, zero_half
 
 _LANES = STRIP_BYTES // 2 // 8  # in half a strip: two chains of work, and little padding for few components
 _HALF_LOG_TAU = math.log(2 * math.pi) / 2

@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from bigmm.kernels.compilation import helper_method, kernel
 from bigmm.kernels.interface import Moments, RowScores, Terms
+from bigmm.kernels.lanes import add_lanes
 from bigmm.kernels.tiles import Sums, Tile, add_count, allocate_tile, best_component, fill, softmax, transpose
-from bigmm.kernels.vectors import add_lanes, item, load_strip, store, strip_lanes, zero_strip
+from bigmm.kernels.vectors import item, load_strip, store, strip_lanes, zero_strip
 
 _LEAST_PIECE_VALUES, _MOST_PIECE_VALUES = 2**17, 2**20  # of a block, taken at a time
 

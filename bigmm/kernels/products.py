@@ -3,16 +3,15 @@
 import numpy as np
 
 from bigmm.kernels.compilation import helper
+from bigmm.kernels.lanes import as_strip, sum_four
 from bigmm.kernels.vectors import (
     Vector,
-    as_strip,
     item,
     keep_rolled,
     load_register,
     load_strip,
     register_lanes,
     strip_lanes,
-    sum_four,
     zero_register,
     zero_strip,
 )

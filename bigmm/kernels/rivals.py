@@ -11,6 +11,7 @@ import numpy as np
 
 from bigmm.kernels.boxes import Envelopes, bound_tile, reachable
 from bigmm.kernels.compilation import helper, helper_method
+from bigmm.kernels.lanes import pop_lane
 from bigmm.kernels.tiles import Sums, Tile, allocate_tile, fill
 from bigmm.kernels.vectors import (
     STRIP_BYTES,
@@ -21,7 +22,6 @@ from bigmm.kernels.vectors import (
     keep_rolled,
     load_at_most,
     load_strip,
-    pop_lane,
     prefetch,
     register_lanes,
     store,

@@ -12,11 +12,12 @@ from bigmm.kernels.boxes import Envelopes
 from bigmm.kernels.compilation import kernel
 from bigmm.kernels.grouping import Guide
 from bigmm.kernels.interface import Moments, RowScores, Terms
+from bigmm.kernels.lanes import add_lanes
 from bigmm.kernels.loops import Loop, pieces
 from bigmm.kernels.planning import LEAST_SHARE, scoring_cost
 from bigmm.kernels.rivals import Scratch, Skippable, score_tile
 from bigmm.kernels.tiles import Sums, add_count, best_component, softmax
-from bigmm.kernels.vectors import STRIP_BYTES, add_lanes, item, load_strip, store, strip_lanes, zero_strip
+from bigmm.kernels.vectors import STRIP_BYTES, item, load_strip, store, strip_lanes, zero_strip
 
 _GROUP_ROWS = 500  # wanted for each component in a piece of a block
 _MOST_STRIPS = 8  # in a tile; a longer one would have a looser box

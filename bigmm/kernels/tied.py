@@ -13,19 +13,10 @@ import numpy as np
 
 from bigmm.kernels.compilation import helper
 from bigmm.kernels.interface import Moments, Terms
+from bigmm.kernels.lanes import add_lanes, any_above
 from bigmm.kernels.tiles import BAND, Sums, Tile, add_dot, copy_to_strips, padded_width
 from bigmm.kernels.triangles import add_band, add_nine_dots, pack_triangles, whiten_first, whiten_two
-from bigmm.kernels.vectors import (
-    Vector,
-    add_lanes,
-    add_vector,
-    any_above,
-    item,
-    load_strip,
-    store,
-    strip_lanes,
-    zero_strip,
-)
+from bigmm.kernels.vectors import Vector, add_vector, item, load_strip, store, strip_lanes, zero_strip
 
 
 class Tied(NamedTuple):

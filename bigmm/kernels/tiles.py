@@ -9,11 +9,11 @@ from numpy.typing import DTypeLike
 from bigmm.kernels.compilation import helper, helper_method
 from bigmm.kernels.elementary import exp_nonpositive, log_positive
 from bigmm.kernels.interface import Moments
+from bigmm.kernels.lanes import add_lanes, transpose_four
 from bigmm.kernels.vectors import (
     REGISTER_BYTES,
     STRIP_BYTES,
     Vector,
-    add_lanes,
     address_of,
     if_greater,
     item,
@@ -22,7 +22,6 @@ from bigmm.kernels.vectors import (
     prefetch,
     store,
     strip_lanes,
-    transpose_four,
     zero_strip,
 )
 

@@ -10,11 +10,11 @@ import functools
 import numpy as np
 
 from bigmm.kernels.compilation import helper
+from bigmm.kernels.lanes import add_lanes
 from bigmm.kernels.products import load_three, twelve_dots
 from bigmm.kernels.tiles import Tile
 from bigmm.kernels.vectors import (
     Vector,
-    add_lanes,
     add_vector,
     item,
     keep_rolled,

@@ -108,12 +108,6 @@ load_strip, zero_strip, strip_lanes = _vectors_of(STRIP_BYTES)
 
 
 @intrinsic
-def load_four(_: Any, array: Any, index: Any) -> Any:
-    kind = VectorType(array.dtype, array.dtype.bitwidth // 2)
-    return kind(array, types.intp), _emit_load
-
-
-@intrinsic
 def load_at_most(_: Any, array: Any, index: Any, count: Any) -> Any:
     """A register of at most `count` values, then zeros. Nothing past them is read."""
     kind, counter = VectorType(array.dtype, REGISTER_BYTES), ir.IntType(array.dtype.bitwidth)
@@ -121,9 +115,9 @@ def load_at_most(_: Any, array: Any, index: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         lanes = ir.VectorType(counter, kind.lanes)(list(range(kind.lanes)))
         first = builder.insert_element(lanes, builder.trunc(values[2], counter), counter(0))
-        mask = builder.icmp_signed("<", lanes, _picked(builder, [0] * kind.lanes, first))
+        mask = builder.icmp_signed("<", lanes, picked(builder, [0] * kind.lanes, first))
         arguments = address(context, builder, signature, values, kind.llvm), ir.IntType(32)(1), mask
-        return _call(builder, f"llvm.masked.load.{kind.suffix}.p0", kind.llvm, *arguments, kind.llvm(None))
+        return call_llvm(builder, f"llvm.masked.load.{kind.suffix}.p0", kind.llvm, *arguments, kind.llvm(None))
 
     return kind(array, types.intp, types.intp), emit
 
@@ -163,7 +157,7 @@ def prefetch(_: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         read, second_level, data = map(ir.IntType(32), (0, 2, 1))
         pointer = builder.inttoptr(values[0], cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, second_level, data)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, second_level, data)
 
     return types.void(types.intp), emit
 
@@ -179,87 +173,20 @@ def if_greater(_: Any, left: Any, right: Any, chosen: Any, otherwise: Any) -> An
     return left(left, right, chosen, otherwise), emit
 
 
-def _call(builder: Any, name: str, result: ir.Type, *arguments: Any, **options: Any) -> Any:
+def call_llvm(builder: Any, name: str, result: ir.Type, *arguments: Any, **options: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments, **options)
 
 
-def _sum_of(builder: Any, vector: Any, kind: VectorType) -> Any:
-    scalar, name = kind.llvm.element, f"llvm.vector.reduce.fadd.{kind.suffix}"
-    return _call(builder, name, scalar, scalar(0), vector, fastmath=("reassoc", "nsz"))
-
-
-def _picked(builder: Any, lanes: Iterable[int], left: Any, right: Any = None) -> Any:
+def picked(builder: Any, lanes: Iterable[int], left: Any, right: Any = None) -> Any:
     """The given lanes of two vectors laid end to end."""
     chosen = list(lanes)
     return builder.shuffle_vector(left, right or left, ir.VectorType(ir.IntType(32), len(chosen))(chosen))
 
 
-def _widened(builder: Any, vector: Any, element: ir.Type) -> Any:
+def widened(builder: Any, vector: Any, element: ir.Type) -> Any:
     wide = ir.VectorType(element, vector.type.count)
     return vector if vector.type == wide else builder.fpext(vector, wide)
-
-
-@intrinsic
-def sum_lanes(_: Any, vector: Any) -> Any:
-    return vector.real(vector), lambda context, builder, signature, values: _sum_of(builder, values[0], vector)
-
-
-@intrinsic
-def highest_lane(_: Any, vector: Any) -> Any:
-    """None may be NaN."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        name = f"llvm.vector.reduce.fmax.{vector.suffix}"
-        return _call(builder, name, vector.llvm.element, values[0], fastmath=("nnan", "nsz"))
-
-    return vector.real(vector), emit
-
-
-@intrinsic
-def sum_four(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """A vector of the sums of four registers, for little more than the price of one."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        n = max(a.lanes, 4)
-
-        def interleaved(left: Any, right: Any, step: int) -> Any:
-            """Lanes `step` apart are added; sums from the left and from the right take turns."""
-            own = _picked(builder, (i + n if i & step else i for i in range(n)), left, right)
-            return builder.fadd(
-                own, _picked(builder, (i - step + n if i & step else i + step for i in range(n)), left, right)
-            )
-
-        w, x, y, z = (_picked(builder, range(n), value, a.llvm(None)) for value in values)
-        total = interleaved(interleaved(w, x, 1), interleaved(y, z, 1), 2)
-        while (n := n // 2) >= 4:
-            total = builder.fadd(_picked(builder, range(n), total), _picked(builder, range(n, 2 * n), total))
-        return total
-
-    return VectorType(a.real, a.real.bitwidth // 2)(a, b, c, d), emit
-
-
-@intrinsic
-def as_strip(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """Four registers laid end to end."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        halves = (_picked(builder, range(2 * a.lanes), *values[i : i + 2]) for i in (0, 2))
-        return _picked(builder, range(4 * a.lanes), *halves)
-
-    return VectorType(a.real, STRIP_BYTES)(a, b, c, d), emit
-
-
-@intrinsic
-def add_lanes(_: Any, sums: Any, index: Any, vector: Any) -> Any:
-    """``sums.flat[index] += sum(vector)``, for float64 sums."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        total = context.cast(builder, _sum_of(builder, values[2], vector), vector.real, sums.dtype)
-        place = address(context, builder, signature, values, ir.DoubleType())
-        builder.store(builder.fadd(builder.load(place), total), place)
-
-    return types.void(sums, types.intp, vector), emit
 
 
 @intrinsic
@@ -267,54 +194,11 @@ def add_vector(_: Any, sums: Any, index: Any, vector: Any) -> Any:
     """``sums.flat[index : index + lanes] += vector``, where the sums may be of a wider type."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        addend = _widened(builder, values[2], context.get_data_type(sums.dtype))
+        addend = widened(builder, values[2], context.get_data_type(sums.dtype))
         place = address(context, builder, signature, values, addend.type)
         builder.store(builder.fadd(builder.load(place, align=1), addend, flags=("contract",)), place, align=1)
 
     return types.void(sums, types.intp, vector), emit
-
-
-def _bits(builder: Any, truths: Any) -> Any:
-    return builder.zext(builder.bitcast(truths, ir.IntType(truths.type.count)), ir.IntType(64))
-
-
-@intrinsic
-def lanes_above(_: Any, vector: Any, limit: Any) -> Any:
-    """The set of lanes that exceed a scalar, as the bits of an integer."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _bits(
-            builder, builder.fcmp_ordered(">", values[0], broadcast(context, builder, values[1], limit, vector))
-        )
-
-    return types.int64(vector, limit), emit
-
-
-@intrinsic
-def any_above(_: Any, vector: Any, limit: Any) -> Any:
-    """Whether that set has a member. Folding a strip into one register first makes this much quicker."""
-    register = VectorType(vector.real, REGISTER_BYTES)
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        highest = limits = broadcast(context, builder, values[1], limit, register)
-        for first in range(0, vector.lanes, register.lanes):
-            part = _picked(builder, range(first, first + register.lanes), values[0])
-            highest = builder.select(builder.fcmp_ordered(">", part, highest), part, highest)
-        return cgutils.is_not_null(builder, _bits(builder, builder.fcmp_ordered(">", highest, limits)))
-
-    return types.boolean(vector, limit), emit
-
-
-@intrinsic
-def pop_lane(_: Any, lanes: Any) -> Any:
-    """The lowest of a set of lanes, and the set without it."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        bits = values[0]
-        rest = builder.and_(bits, builder.sub(bits, bits.type(1)))
-        return context.make_tuple(builder, signature.return_type, [builder.cttz(bits, cgutils.true_bit), rest])
-
-    return types.UniTuple(types.int64, 2)(types.int64), emit
 
 
 @intrinsic
@@ -325,23 +209,3 @@ def keep_rolled(_: Any) -> Any:
         builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
 
     return types.void(), emit
-
-
-@intrinsic
-def transpose_four(_: Any, source: Any, at: Any, source_pitch: Any, target: Any, to: Any, target_pitch: Any) -> Any:
-    """Transpose a square of 4 x 4 values into a target of the same or a wider type."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def lines(kind: Any, array: Any, index: Any, pitch: Any) -> list[Any]:
-            data = context.make_array(kind)(context, builder, array).data
-            starts = (builder.gep(data, [builder.add(index, builder.mul(pitch, pitch.type(i)))]) for i in range(4))
-            line = ir.VectorType(context.get_data_type(kind.dtype), 4)
-            return [builder.bitcast(start, line.as_pointer()) for start in starts]
-
-        a, b, c, d = (builder.load(line, align=1) for line in lines(source, *values[:3]))
-        low, high = ([_picked(builder, (i, i + 4, i + 1, i + 5), *two) for two in ((a, b), (c, d))] for i in (0, 2))
-        turned = (_picked(builder, (i, i + 1, i + 4, i + 5), *two) for two in (low, high) for i in (0, 2))
-        for vector, line in zip(turned, lines(target, *values[3:]), strict=True):
-            builder.store(_widened(builder, vector, context.get_data_type(target.dtype)), line, align=1)
-
-    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), emit

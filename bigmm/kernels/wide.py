@@ -9,6 +9,7 @@ import numpy as np
 
 from bigmm.kernels.compilation import helper
 from bigmm.kernels.interface import Moments, Terms
+from bigmm.kernels.lanes import sum_four
 from bigmm.kernels.tiles import CACHE_LINE, Sums, aligned_zeros, allocate_tile
 from bigmm.kernels.vectors import (
     REGISTER_BYTES,
@@ -25,7 +26,6 @@ from bigmm.kernels.vectors import (
     register_lanes,
     store,
     strip_lanes,
-    sum_four,
     zero_register,
     zero_strip,
 )

@@ -14,9 +14,9 @@ import numpy as np
 import psutil
 import pytest
 
+from tests.cluster.rig import bits
 from tests.support import BIGMM, clusters, run, run_json, save_zarr, snapshot, strict_json
 
-RESULT = "weights", "means", "covariances", "log_likelihood", "n_iter", "history", "status"
 JOBS = {
     "em": ("-k", 24, "--algorithm", "em", "--max-iter", 12, "--tol", 0),
     "auto": ("-k", "5,6", "--covariance", "full,diag"),
@@ -46,10 +46,6 @@ def unbroken(data):
 
 def fit(data, job, output):
     return [str(part) for part in ("fit", data, *JOBS[job], "-o", output)]
-
-
-def bits(fields):
-    return {name: fields[name] for name in RESULT}
 
 
 @contextlib.contextmanager

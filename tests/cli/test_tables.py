@@ -2,7 +2,6 @@
 
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ import pytest
 import zarr
 
 import bigmm
+from tests.cluster.rig import until
 from tests.support import BIGMM, clusters, run, run_json, snapshot
 
 TABLE = pd.DataFrame(clusters(3000)[0], columns=["u", "g", "r"])
@@ -92,9 +92,8 @@ def test_a_converted_copy_has_its_names_and_gives_the_same_model(fields, tmp_pat
 
 
 def wait_for(condition, job):
-    while not condition():
-        assert job.poll() is None
-        time.sleep(0.01)
+    until(lambda: condition() or job.poll() is not None, every=0.01)
+    assert condition()
 
 
 @pytest.mark.parametrize(

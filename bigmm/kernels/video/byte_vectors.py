@@ -7,7 +7,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, models, register_model
 
 from bigmm.kernels.compilation import helper
-from bigmm.kernels.vectors import REGISTER_BYTES, Vector, VectorType, address, if_greater
+from bigmm.kernels.vectors import REGISTER_BYTES, Vector, VectorType, address, call_llvm, if_greater
 
 BYTE_LANES = 64  # a cache line, which LLVM splits into registers
 LANES = REGISTER_BYTES // 4
@@ -30,16 +30,11 @@ class _BytesModel(models.PrimitiveModel):
 _BYTES = _BytesType("Bytes")
 
 
-def _call(builder: Any, name: str, *operands: Any) -> Any:
-    kind = ir.FunctionType(operands[0].type, [operand.type for operand in operands])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
-
-
 def _lanewise(name: str) -> Any:
     @intrinsic
     def operation(_: Any, left: Any, right: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return _call(builder, f"llvm.{name}.v{BYTE_LANES}i8", *values)
+            return call_llvm(builder, f"llvm.{name}.v{BYTE_LANES}i8", _BYTE_VECTOR, *values)
 
         return _BYTES(_BYTES, _BYTES), emit
 
@@ -137,7 +132,10 @@ def store_levels(_: Any, array: Any, index: Any, register: Any) -> Any:
 
 @intrinsic
 def sqrt(_: Any, register: Any) -> Any:
-    return _REGISTER(_REGISTER), lambda _, builder, __, values: _call(builder, f"llvm.sqrt.v{LANES}f32", *values)
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return call_llvm(builder, f"llvm.sqrt.{_REGISTER.suffix}", _REGISTER.llvm, *values)
+
+    return _REGISTER(_REGISTER), emit
 
 
 @helper

@@ -3,7 +3,8 @@
 import numpy as np
 
 from bigmm.kernels.compilation import helper, kernel
-from bigmm.kernels.vectors import add_lanes, if_greater, item, zero_register
+from bigmm.kernels.lanes import add_lanes
+from bigmm.kernels.vectors import if_greater, item, zero_register
 from bigmm.kernels.video.byte_vectors import LANES, at_least, at_most
 from bigmm.kernels.video.clouds import Clouds, add_probe, clear_probes, draw_profiles, gain_at, settle
 from bigmm.kernels.video.mixtures import (

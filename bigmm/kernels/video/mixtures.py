@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bigmm.kernels.compilation import helper
-from bigmm.kernels.vectors import Vector, any_above, if_greater, item, load_register, store, zero_register
+from bigmm.kernels.lanes import any_above
+from bigmm.kernels.vectors import Vector, if_greater, item, load_register, store, zero_register
 from bigmm.kernels.video.byte_vectors import LANES, at_least, at_most
 from bigmm.kernels.video.planes import aligned_zeros
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bigmm.kernels.compilation import helper, kernel
-from bigmm.kernels.vectors import Vector, any_above, if_greater, item, zero_register
+from bigmm.kernels.lanes import any_above
+from bigmm.kernels.vectors import Vector, if_greater, item, zero_register
 from bigmm.kernels.video import mixtures as mixture
 from bigmm.kernels.video.byte_vectors import LANES, at_least, at_most, load_colours, load_levels, sqrt, store_levels
 from bigmm.kernels.video.mixtures import TINY, Colour, Mixtures, Spread, get, mean_product, put
