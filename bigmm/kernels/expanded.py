@@ -10,12 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bigmm.kernels.compilation import helper, kernel
-from bigmm.kernels.expansion import Coefficients
 from bigmm.kernels.interface import Moments
 from bigmm.kernels.lanes import add_lanes
 from bigmm.kernels.products import combine_one, combine_three, staggered, twelve_strip_dots
 from bigmm.kernels.tiles import Sums, Tile, aligned_zeros, fill, softmax
-from bigmm.kernels.vectors import STRIP_BYTES, add_vector, item, load_strip, store, strip_lanes, zero_strip
+from bigmm.kernels.vectors import STRIP_BYTES, Vector, add_vector, item, load_strip, store, strip_lanes, zero_strip
 
 _STRIPS = 8  # that are added up together; four components' shares of them stay in the nearest cache
 
@@ -23,15 +22,12 @@ _STRIPS = 8  # that are added up together; four components' shares of them stay 
 class Expanded(NamedTuple):
     origin: np.ndarray
     constants: np.ndarray
-    coefficients: np.ndarray  # (K, terms), but for the constant one
-
-    @classmethod
-    def pack(cls, origin: np.ndarray, coefficients: Coefficients) -> "Expanded":
-        return cls(origin, coefficients.constants, np.concatenate(coefficients[1:], axis=1))
+    coefficients: np.ndarray  # (components, terms), but for the constant one
+    reference: int  # a component that has no coefficients and always scores 0, or K if there is none
 
     def new_tile(self, n_rows: int) -> Tile:
         """One strip long. Its `shares` and `strips` have a row for each of the strips that wait to be added."""
-        (k, n_terms), real = self.coefficients.shape, self.origin.dtype
+        k, n_terms, real = self.constants.size, self.coefficients.shape[1], self.origin.dtype
         lanes = STRIP_BYTES // real.itemsize
         n_strips = min(-(-n_rows // lanes), _STRIPS)
         columns, weighted, weights = (aligned_zeros((n * lanes,), real) for n in (self.origin.size, 2, 1))
@@ -41,22 +37,22 @@ class Expanded(NamedTuple):
 
     def empty_sums(self) -> Sums:
         """`second` has components by fours, and then each term, with the constant one last."""
-        k, n_terms = self.coefficients.shape
+        k, n_terms = self.constants.size, self.coefficients.shape[1]
         return Sums.zeros(0, (0,), (-(-k // 4), n_terms + 3 - n_terms % 3, 4))
 
     def score(self, tile: Tile, row: int) -> None:
-        (n_components, n_terms), lanes = self.coefficients.shape, strip_lanes(tile.strips)
+        n_scored, n_terms = self.coefficients.shape
         _expand(self, tile)
-        for a in range(0, n_components - 1, 3):
-            b, c = a + 1, min(a + 2, n_components - 1)
+        for a in range(0, n_scored - 1, 3):
+            b, c = a + 1, min(a + 2, n_scored - 1)
             x, y, z = combine_three(tile.strips, n_terms, self.coefficients, a * n_terms, b * n_terms, c * n_terms)
-            store(tile.shares, a * lanes, x + item(self.constants, a))
-            store(tile.shares, b * lanes, y + item(self.constants, b))
-            store(tile.shares, c * lanes, z + item(self.constants, c))
-        if n_components % 3 == 1:
-            last = n_components - 1
-            x = combine_one(tile.strips, n_terms, self.coefficients, last * n_terms)
-            store(tile.shares, last * lanes, x + item(self.constants, last))
+            _put_score(self, tile, a, x)
+            _put_score(self, tile, b, y)
+            _put_score(self, tile, c, z)
+        if n_scored % 3 == 1:
+            last = n_scored - 1
+            _put_score(self, tile, last, combine_one(tile.strips, n_terms, self.coefficients, last * n_terms))
+        store(tile.shares, self.reference * tile.pitch, zero_strip(tile.shares))
 
     def accumulate(self, tile: Tile, length: int, sums: Sums) -> None:
         (n_fours, n_terms, _), lanes = sums.second.shape, strip_lanes(tile.strips)
@@ -70,10 +66,16 @@ class Expanded(NamedTuple):
                 add_vector(sums.second, at + 8, z)
 
     def moments(self, sums: Sums) -> Moments:
-        (k, n_terms), d = self.coefficients.shape, self.origin.size
+        k, n_terms, d = self.constants.size, self.coefficients.shape[1], self.origin.size
         by_component = sums.second.swapaxes(1, 2).reshape(-1, sums.second.shape[1])[:k]
         linear, products = by_component[:, :d], by_component[:, d:n_terms]
         return Moments(sums.log_likelihood.item(), by_component[:, n_terms], linear, products)
+
+
+@helper
+def _put_score(model: Expanded, tile: Tile, number: int, products: Vector) -> None:
+    k = number + (number >= model.reference)
+    store(tile.shares, k * tile.pitch, products + item(model.constants, k))
 
 
 @helper

@@ -30,7 +30,10 @@ class Expansion:
         amplified = self.offsets**2
         amplified += terms.variances
         amplified *= sharpness
-        self.amplification = amplified.max(), amplified.sum(1).max()  # of rounding in one variance, and in one score
+        in_scores = amplified.sum(1)
+        self.amplification = amplified.max(), in_scores.max()  # of rounding in one variance, and in one score
+        # The component whose polynomial is smallest over all the rows, and not just its own.
+        self.most_central = int((in_scores + sharpness @ (self.offsets**2 + terms.variances).mean(0)).argmin())
 
     def coefficients(self) -> Coefficients:
         """Those of a tied model leave out the products, which all components share."""

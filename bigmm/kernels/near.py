@@ -5,6 +5,7 @@ each component. The choice follows from the model and the number of rows alone.
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -20,32 +21,48 @@ _LEAST_WORK = 2**22  # values times components in a block, or it would not repay
 
 class NearKernel:
     def __init__(self, terms: Terms, expansion: Expansion) -> None:
-        self._expansion, origin, exact = expansion, expansion.origin, expansion.coefficients()
-        rounded = Coefficients(*(part.astype(origin.dtype) for part in exact))
-        self._lost = [*map(np.subtract, exact, rounded)]
-        model = Expanded.pack(origin, rounded)
-        self._products = Loop(model, origin.dtype, model.new_tile, add_moments)
+        self._expansion, self._exact, origin = expansion, expansion.coefficients(), expansion.origin
         self._shared = None
         if terms.layout == "tied":  # what the components share is one Gaussian at the origin
             one = Terms("full", origin[None], terms.factors[None], np.zeros(1, origin.dtype), terms.variances)
             self._shared = Loop.with_plain_tiles(Full.pack(one), one)
 
     def moments(self, rows: np.ndarray, weights: np.ndarray | None) -> Moments:
-        sums = self._products.moments(rows, weights)
+        loop, left_out = self._relative
+        sums = loop.moments(rows, weights)
         with np.errstate(all="ignore"):  # the caller looks for what is not finite
-            # The coefficients' rounding is the same for every row, so it would not average out.
-            log_likelihood = sums.log_likelihood + sum(map(np.vdot, self._lost, sums[1:4]))
+            log_likelihood = sums.log_likelihood + sum(map(np.vdot, left_out, (sums.counts, sums.first, sums.second)))
             if self._shared:
                 shared = self._shared.moments(rows, weights)
                 log_likelihood, sums = log_likelihood + shared.log_likelihood, sums._replace(second=shared.second[0])
             return self._expansion.recentred(sums._replace(log_likelihood=float(log_likelihood)))
 
     def scores(self, rows: np.ndarray, with_probabilities: bool) -> RowScores:
-        scores = self._products.scores(rows, with_probabilities)
+        scores = self._absolute.scores(rows, with_probabilities)
         if self._shared:
             with np.errstate(all="ignore"):
                 scores.log_densities[:] += self._shared.scores(rows, False).log_densities
         return scores
+
+    @cached_property
+    def _absolute(self) -> Loop:
+        return self._loop(self._exact, reference=len(self._exact.constants))
+
+    @cached_property
+    def _relative(self) -> tuple[Loop, list[np.ndarray]]:
+        """Scores less those of one component give the same responsibilities, for less work.
+
+        What that and rounding take from the coefficients is returned too: the sums turn it into log-likelihood.
+        """
+        reference, real = self._expansion.most_central, self._expansion.origin.dtype
+        kept = Coefficients(*((part - part[reference]).astype(real) for part in self._exact))
+        return self._loop(kept, reference), [*map(np.subtract, self._exact, kept)]
+
+    def _loop(self, coefficients: Coefficients, reference: int) -> Loop:
+        origin, real = self._expansion.origin, self._expansion.origin.dtype
+        lines = np.concatenate(coefficients[1:], axis=1, dtype=real)[np.arange(len(coefficients.slopes)) != reference]
+        model = Expanded(origin, coefficients.constants.astype(real), lines, reference)
+        return Loop(model, real, model.new_tile, add_moments)
 
 
 def worth_expanding(terms: Terms, n_rows: int) -> bool:
