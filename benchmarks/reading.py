@@ -18,7 +18,7 @@ from measuring import bigmm_command, print_header, print_row, timed
 import bigmm
 from bigmm.engine.passes import Passes, Size
 from bigmm.engine.resources import Resources
-from bigmm.engine.rows import stream_rows
+from bigmm.engine.rows import row_stream
 from bigmm.engine.session import open_session
 from bigmm.engine.staging import open_input
 from bigmm.model.forms import FORMS
@@ -36,7 +36,7 @@ def draw(n_rows, seed=0):
 def read_with_bigmm(path):
     """From the file's name until every row has been handed to the engine or, for a stream, staged for it."""
     with open_input(bigmm.read(path), Resources()) as opened, open_session(Resources()) as session:
-        for _ in () if opened.scratch else stream_rows(session, opened.dataset):
+        for _ in () if opened.scratch else row_stream(session, opened.dataset):
             pass
 
 

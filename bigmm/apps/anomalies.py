@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from bigmm.apps.models import header_of
 from bigmm.engine import memory
-from bigmm.engine.flagging import Findings, Flagged, highest, stream_findings
+from bigmm.engine.flagging import Findings, Flagged, findings_stream, highest
 from bigmm.engine.resources import Resources, parse_memory
 from bigmm.engine.session import Session, open_session
 from bigmm.engine.staging import Opened, open_input
@@ -23,6 +23,7 @@ from bigmm.fitting.replay import for_each_row
 from bigmm.fitting.results import Result
 from bigmm.model.blas import one_blas_thread
 from bigmm.model.oddness import Blame, Explainer
+from bigmm.sources.arrow_arrays import texts_to_arrow, to_arrow
 from bigmm.sources.opening import as_input
 from bigmm.sources.table import made_up_names
 
@@ -124,7 +125,7 @@ class Search:
     def __init__(self, result: Result, request: Request, opened: Opened, as_text: bool = False) -> None:
         self._mixture, self._request, self._dataset = result.fitted.mixture, request, opened.dataset
         self.names = result.columns or opened.dataset.columns or made_up_names(result.n_features)
-        self._names = pa.array(self.names, pa.string())
+        self._names = texts_to_arrow(self.names)
         self._next_kept, self._kept_names = opened.kept_columns(as_text), _kept_names(opened.given.keep)
         self.n_scored = self.n_left_out = 0
         with one_blas_thread():
@@ -143,12 +144,13 @@ class Search:
     def _findings(self, session: Session, on_progress: Callable[[int], None]) -> Iterator[tuple[Findings, pa.Table]]:
         """With the flagged rows' positions and kept columns."""
         above, explainer = (-np.inf, None) if self.threshold is None else (self.threshold, self._explainer)
-        for found in stream_findings(session, self._dataset, self._mixture, above, self._request.top, explainer):
+        for found in findings_stream(session, self._dataset, self._mixture, above, self._request.top, explainer):
             self.n_scored += found.n_rows - found.n_left_out
             self.n_left_out += found.n_left_out
             positions, kept = found.flagged.positions, self._next_kept(found.n_rows)
-            taken = {self._kept_names[name]: values.take(positions - found.start) for name, values in kept.items()}
-            yield found, pa.table({"row": positions, **taken})
+            own = to_arrow(positions - found.start)
+            taken = {self._kept_names[name]: values.take(own) for name, values in kept.items()}
+            yield found, pa.table({"row": to_arrow(positions), **taken})
             on_progress(found.start + found.n_rows)
 
     def _oddest(self, session: Session, count: int, on_progress: Callable[[int], None]) -> pa.Table:
@@ -163,13 +165,13 @@ class Search:
         return self._table(flagged, kept, self._explainer(flagged.rows, flagged.labels))
 
     def _table(self, flagged: Flagged, kept: pa.Table, blame: Blame) -> pa.Table:
-        columns = dict(zip(kept.column_names, kept.columns, strict=True)) | {"score": flagged.scores}
+        columns = dict(zip(kept.column_names, kept.columns, strict=True)) | {"score": to_arrow(flagged.scores)}
         for place, (own, *figures) in enumerate(zip(*(part.T for part in blame), strict=True), start=1):
             unused = own < 0
-            columns[f"column_{place}"] = self._names.take(pa.array(own, mask=unused))
+            columns[f"column_{place}"] = self._names.take(to_arrow(own, nulls=unused))
             for name, values in zip(("value", "expected", "z"), figures, strict=True):
-                columns[f"{name}_{place}"] = pa.array(values, mask=unused)
-        return pa.table(columns | {"label": flagged.labels, "log_density": flagged.log_densities})
+                columns[f"{name}_{place}"] = to_arrow(values, nulls=unused)
+        return pa.table(columns | {"label": to_arrow(flagged.labels), "log_density": to_arrow(flagged.log_densities)})
 
 
 class _Leaders:
@@ -184,7 +186,7 @@ class _Leaders:
         own = np.flatnonzero(flagged.scores > self._bar)
         if len(own) or not self._flagged:
             self._flagged.append(flagged.take(own))
-            self._kept.append(kept.take(own))
+            self._kept.append(kept.take(to_arrow(own)))
             self._n_held += len(own)
         if self._n_held >= 2 * self._count:
             flagged, kept = self._chosen(lambda scores: highest(scores, self._count))
@@ -196,7 +198,7 @@ class _Leaders:
     def _chosen(self, choose: Callable[[np.ndarray], np.ndarray]) -> tuple[Flagged, pa.Table]:
         flagged = Flagged.joined(self._flagged)
         own = choose(flagged.scores)
-        return flagged.take(own), pa.concat_tables(self._kept).take(own)
+        return flagged.take(own), pa.concat_tables(self._kept).take(to_arrow(own))
 
 
 def _threshold(result: Result, share: float) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 
 from bigmm.apps.pixels import Pixels, as_picture
 from bigmm.engine.resources import Resources
-from bigmm.engine.rows import stream_scores
+from bigmm.engine.scoring import score_stream
 from bigmm.engine.session import open_session
 from bigmm.errors import SettingsError
 from bigmm.fitting import job
@@ -143,7 +143,7 @@ def _labelled(pixels: Pixels, mixture: Mixture, resources: Resources) -> Segment
     k, start = mixture.n_components, 0
     labels, sums = np.empty(pixels.n_rows, np.int16), np.zeros((k + 1, 1 + pixels.colours.shape[1]))
     with open_session(resources, local=True) as session:
-        for scores in stream_scores(session, Dataset((pixels,)), mixture, False):
+        for scores in score_stream(session, Dataset((pixels,)), mixture):
             run = slice(start, start := start + len(scores.labels))
             own = scores.labels if pixels.visible is None else np.where(pixels.visible[run], scores.labels, k)
             labels[run] = own

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     ),
     click.option("--top", type=options.row_count, metavar="N", help="Flag the N oddest rows instead."),
     click.option("--explain", metavar="N", default=3, show_default=True, help="The most columns to blame in a row."),
-    input_options.name_list("--keep", metavar="ID,...", help="Copy these columns, or @file and @row, to the output."),
+    input_options.keep,
     options.candidate,
     options.running,
     options.device,
@@ -58,8 +58,7 @@ def anomalies(given: Options, display: Display) -> Outcome:
         found = search.tables(session, lambda rows_done: display.update("scoring", rows_done, n_rows))
         with spooled(found, resources.scratch) as (n_flagged, tables):
             source.refuse_change(stamp, during="the scoring")
-            is_matrix = output.name.lower().endswith(".npy")
-            output.write((_batch(table, search.names if is_matrix else None) for table in tables), n_flagged)
+            output.write((_batch(table, search.names if output.is_matrix else None) for table in tables), n_flagged)
     fields = {
         "output": output.name,
         "n_rows": search.n_scored,
@@ -74,21 +73,22 @@ def anomalies(given: Options, display: Display) -> Outcome:
 
 def _batch(table: Any, numbered: Sequence[str] | None) -> "Batch":
     """A plain matrix has no room for text, so there a column's number stands for its name."""
-    import pyarrow as pa
     import pyarrow.compute as pc
+
+    from bigmm.sources.arrow_arrays import texts_to_arrow, to_numpy
 
     batch = dict(zip(table.column_names, table.columns, strict=True))
     if numbered is None:
-        return batch | {"label": batch["label"].to_numpy()}
-    names = pa.array(numbered)
+        return batch | {"label": to_numpy(batch["label"])}
+    names = texts_to_arrow(numbered)
     return {
-        name: (pc.index_in(values, names) if values.type == names.type else values).to_numpy().astype(float)
+        name: to_numpy(pc.index_in(values, names) if values.type == names.type else values).astype(float)
         for name, values in batch.items()
     }
 
 
 def _summary(fields: dict[str, Any]) -> str:
-    line = f"Wrote {fields['n_flagged']:,} of {fields['n_rows']:,} rows to {fields['output']}"
+    line = f"Wrote {fields['n_flagged']:,} of {text.counted(fields['n_rows'], 'row')} to {fields['output']}"
     if fields["quantile"]:
         line += (
             f": {100 * fields['share_flagged']:.3g}%, where clean rows would give about {100 * fields['quantile']:g}%"

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from bigmm.cli import options
+from bigmm.cli import options, text
 from bigmm.cli.lifecycle import Outcome, command
 from bigmm.cli.options import Options
 from bigmm.cli.progress import Display
@@ -52,7 +52,7 @@ def segment(given: Options, display: Display) -> Outcome:
 def _summary(fields: dict[str, Any]) -> str:
     count = fields["n_segments"]
     written = " and ".join(filter(None, [fields["output"], fields["labels"]]))
-    lines = [f"Wrote {written}: {fields['width']} x {fields['height']} pixels in {count} segment{'s' * (count > 1)}"]
+    lines = [f"Wrote {written}: {fields['width']} x {fields['height']} pixels in {text.counted(count, 'segment')}"]
     lines.append("Label   Share  Mean colour")
     for label, (share, colour) in enumerate(zip(fields["shares"][:_LISTED_SEGMENTS], fields["colours"], strict=False)):
         lines.append(f"{label:>5}  {share:>6.1%}  " + " ".join(f"{value:>7.5g}" for value in colour))

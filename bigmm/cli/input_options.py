@@ -54,6 +54,7 @@ inputs = together(
     click.option("--encoding", metavar="NAME", help="Of text, such as cp1252.  [default: UTF-8]"),
     scratch,
 )
+keep = name_list("--keep", metavar="ID,...", help="Copy these columns, or @file and @row, to the output.")
 weights = click.option("--weights", metavar="COLUMN", help="A row of weight w counts as w copies of it.")
 
 

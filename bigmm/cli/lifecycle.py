@@ -23,6 +23,7 @@ from bigmm.sources import outages
 from bigmm.sources.credentials import redacted
 
 GRACE = 10.0  # seconds that a job has to save and end in, after a signal
+RESUMABLE = "The output is not in place yet; run the same command to carry on."
 
 
 class Outcome(NamedTuple):

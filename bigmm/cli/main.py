@@ -2,7 +2,15 @@
 
 import click
 
-from bigmm.cli import anomaly_commands, fit_commands, image_commands, report_commands, row_commands, video_commands
+from bigmm.cli import (
+    anomaly_commands,
+    fit_commands,
+    image_commands,
+    report_commands,
+    row_commands,
+    score_commands,
+    video_commands,
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -18,6 +26,14 @@ def main() -> None:
     """
 
 
-for module in fit_commands, row_commands, anomaly_commands, image_commands, video_commands, report_commands:
+for module in (
+    fit_commands,
+    score_commands,
+    row_commands,
+    anomaly_commands,
+    image_commands,
+    video_commands,
+    report_commands,
+):
     for command in module.COMMANDS:
         main.add_command(command)

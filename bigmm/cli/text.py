@@ -21,7 +21,9 @@ _ENDINGS = {
 
 def describe(result: "Result", fields: dict[str, Any]) -> str:
     if not result.candidates:
-        rows = f" over {result.n_rows:,} rows" if result.n_rows else ""  # text is not counted until it is staged
+        rows = (
+            f" over {counted(result.n_rows, 'row')}" if result.n_rows else ""
+        )  # text is not counted until it is staged
         return f"Unfinished: the first pass{rows} is not over, so there is no model yet."
     sections = ["\n".join([*_headline(result, fields), *intake(fields)]), _components(result)]
     if len(result.candidates) > 1:
@@ -61,34 +63,38 @@ def intake(fields: dict[str, Any]) -> Iterator[str]:
     if used := (fields.get("pca") or fields)["columns"]:
         yield f"Columns used: {listed(used, _MOST_NAMES)}"
     if pca := fields.get("pca"):
-        kept = _counted(len(pca["variances"]), "principal component")
+        kept = counted(len(pca["variances"]), "principal component")
         yield f"Reduced from {pca['n_columns']:,} columns to {kept}, with {pca['share_explained']:.1%} of the variance"
     by_reason: dict[str, list[str]] = {}
     for name, reason in fields["columns_left_out"].items():
         by_reason.setdefault(reason, []).append(name)
     yield from (f"Left out ({reason}): {listed(names, _MOST_NAMES)}" for reason, names in by_reason.items())
     if fields["n_rows_left_out"]:
-        yield f"Left out (by --where): {_counted(fields['n_rows_left_out'], 'row')}"
+        yield f"Left out (by --where): {counted(fields['n_rows_left_out'], 'row')}"
     if counts := fields.get("gaps_by_column"):
         names = fields["columns"] or made_up_names(len(counts))
         where = listed([f"{name} ({count:,})" for name, count in zip(names, counts, strict=True) if count], _MOST_NAMES)
-        yield f"Gaps, marginalised: {sum(counts):,} in {_counted(fields['n_rows_with_gaps'], 'row')}, in {where}"
+        yield f"Gaps, marginalised: {sum(counts):,} in {counted(fields['n_rows_with_gaps'], 'row')}, in {where}"
 
 
 def cut(n_rows: int | None, consequence: str = "") -> str:
     return f"; {n_rows:,} failed --where{consequence}" if n_rows else ""
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
 def _headline(result: "Result", fields: dict[str, Any]) -> Iterator[str]:
-    rows = f"{result.n_rows:,} rows x " if result.n_rows else ""
-    components = _counted(fields["n_components"], "component")
+    rows = f"{counted(result.n_rows, 'row')} x " if result.n_rows else ""
+    components = counted(fields["n_components"], "component")
     if fields["bayesian"]:
         components = f"{fields['n_components_in_use']} in use of {components} (Bayesian)"
     form = fields["covariance_type"] + (f" (rank {fields['rank']})" if fields["rank"] else "")
-    yield f"{components} with {form} covariance, on {rows}{_counted(result.n_features, 'column')}"
+    yield f"{components} with {form} covariance, on {rows}{counted(result.n_features, 'column')}"
     if result.n_passes:
         ending = _ENDINGS[result.fitted.status if result.finished else "running"]
-        iterations, passes = _counted(fields["n_iter"], "iteration"), _counted(result.n_passes, "pass")
+        iterations, passes = counted(fields["n_iter"], "iteration"), counted(result.n_passes, "pass")
         yield f"{ending} after {iterations} and {passes} over all rows"
     if fields["log_likelihood"] is not None:
         yield scores(fields)
@@ -124,10 +130,6 @@ def _candidates(table: list[dict[str, Any]], criterion: str) -> str:
         for row in table
     ]
     return _table(["candidate", "log-likelihood", "gain a row", criterion.upper(), "status"], rows)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:

@@ -2,7 +2,7 @@
 
 import click
 
-from bigmm.cli import options
+from bigmm.cli import options, text
 from bigmm.cli.lifecycle import Outcome, command
 from bigmm.cli.options import Options
 from bigmm.cli.progress import Display
@@ -48,11 +48,11 @@ def background(given: Options, display: Display) -> Outcome:
     height, width = done.background.shape[:2]
     fields = {"output": given["output"], "background": given["background"], "n_frames": done.n_frames}
     fields |= {"width": width, "height": height, "foreground_share": done.foreground_share}
-    text = (
-        f"Wrote {done.n_frames:,} mask{'s' * (done.n_frames != 1)} of {width} x {height} pixels to {given['output']}; "
+    line = (
+        f"Wrote {text.counted(done.n_frames, 'mask')} of {width} x {height} pixels to {given['output']}; "
         f"{done.foreground_share:.1%} is foreground"
     )
-    return Outcome(fields, text + (f"\nWrote the background to {given['background']}" if given["background"] else ""))
+    return Outcome(fields, line + (f"\nWrote the background to {given['background']}" if given["background"] else ""))
 
 
 COMMANDS = (background,)

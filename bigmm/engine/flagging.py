@@ -1,14 +1,13 @@
 """The sweep that finds odd rows. Tasks send back those rows alone."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from bigmm.engine.rows import Scorer, scoring_blocks
+from bigmm.engine.rows import RowStream
+from bigmm.engine.scoring import Scorer
 from bigmm.engine.session import Session
-from bigmm.engine.sweeps import SEGMENT_BLOCKS
 from bigmm.kernels.interface import RowScores
 from bigmm.model.mixture import Mixture
 from bigmm.model.oddness import Blame, Explainer, Scale
@@ -54,21 +53,18 @@ def highest(scores: np.ndarray, count: int) -> np.ndarray:
     return np.flatnonzero(chosen)
 
 
-def stream_findings(
+def findings_stream(
     session: Session, dataset: Dataset, mixture: Mixture, above: float, most: int | None, explainer: Explainer | None
-) -> Iterator[Findings]:
+) -> RowStream[Findings]:
     """For each block in order, the rows that score `above` a threshold, or at `most` so many of the highest."""
     scorer = Scorer.of(dataset, mixture, False, session.resources.device)
-    blocks = scoring_blocks(dataset, scorer)
+    blocks = scorer.blocks(dataset)
     needs, on_gpu = scorer.needs(blocks)
     sent_bytes = 32 + (32 * explainer.n_places if explainer else dataset.row_bytes)
     sent_share = min((most or blocks.longest) / blocks.longest, 1)
-    per_row = 3 * needs.per_row + int(8 * sent_bytes * sent_share)  # several segments' results may be waiting
-    needs = replace(needs, per_task=needs.per_task + _EXPLAINING_BYTES * bool(explainer), per_row=per_row)
-    sweeper = session.sweeper(blocks, needs, on_gpu)
+    needs = replace(needs, per_task=needs.per_task + _EXPLAINING_BYTES * bool(explainer), per_row=3 * needs.per_row)
     flagger = _Flagger(scorer, Scale(mixture), above, most, explainer)
-    for _, segment in sweeper.segments(flagger, _in_order, length=min(2 * sweeper.executor.slots, SEGMENT_BLOCKS)):
-        yield from segment
+    return RowStream(session, blocks, flagger, int(sent_bytes * sent_share), needs, on_gpu)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +75,7 @@ class _Flagger:
     most: int | None
     explainer: Explainer | None
 
-    def __call__(self, block: Block) -> list[Findings]:
+    def __call__(self, block: Block) -> Findings:
         found, rows = self.scorer(block), np.asarray(block.rows)
         assert isinstance(found, RowScores)
         scores = self.scale.scores(rows, found)
@@ -89,8 +85,4 @@ class _Flagger:
         n_left_out = 0 if block.weights is None else int((block.weights == 0).sum())
         blame = self.explainer(flagged.rows, flagged.labels) if self.explainer else None
         flagged = flagged._replace(rows=np.empty((len(own), 0))) if blame else flagged
-        return [Findings(block.place.row, len(rows), n_left_out, flagged, blame)]
-
-
-def _in_order(*parts: list[Findings]) -> list[Findings]:
-    return [findings for part in parts for findings in part]
+        return Findings(block.place.row, len(rows), n_left_out, flagged, blame)

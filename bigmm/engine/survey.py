@@ -17,7 +17,7 @@ from bigmm.engine.sweeps import SEGMENT_BLOCKS
 from bigmm.errors import InputError, StorageError
 from bigmm.model.gaps import Gaps
 from bigmm.sources.dataset import Block, Blocks, Dataset
-from bigmm.sources.source import has_excess, no_weight
+from bigmm.sources.source import no_weight
 from bigmm.storage.encoding import checksum_of
 from bigmm.storage.journals import Journal
 from bigmm.storage.pace import Pace
@@ -162,9 +162,7 @@ class _Surveyor:
     seed: int
 
     def __call__(self, block: Block) -> list[_Findings]:
-        rows, first = np.ascontiguousarray(block.rows, block.rows.dtype.newbyteorder("=")), block.place.row
-        if has_excess(rows):
-            raise block.fault()
+        rows, first = np.ascontiguousarray(block.checked_rows(), block.rows.dtype.newbyteorder("=")), block.place.row
         digest = xxhash.xxh3_128(rows.view(np.uint8).data)
         picked = pick_rows(first, first + len(rows), self.stride, self.seed) - first
         if block.weights is None:

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -9,8 +10,9 @@ import sklearn.base
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from bigmm.engine import rows
+from bigmm.engine import arrays
 from bigmm.engine.resources import Resources, parse_memory
+from bigmm.engine.scoring import mean_log_likelihood
 from bigmm.engine.session import open_session
 from bigmm.engine.staging import open_input
 from bigmm.errors import SettingsError
@@ -24,6 +26,7 @@ from bigmm.model.blas import one_blas_thread
 from bigmm.model.criteria import criterion
 from bigmm.model.forms.factor import parts
 from bigmm.model.mixture import Mixture
+from bigmm.sources.drawn import DrawnSource
 from bigmm.sources.opening import as_input
 
 PathLike = str | os.PathLike[str]
@@ -66,14 +69,12 @@ class FittedMixture(sklearn.base.DensityMixin, sklearn.base.BaseEstimator):
 
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Rows drawn from the model, in random order, and the component of each."""
-        result, rng = self._current(), self.random_state
-        if n_samples < 1:
-            raise SettingsError(f"n_samples must be 1 or more, not {n_samples}.")
-        if not isinstance(rng, np.random.Generator):
-            rng = np.random.default_rng(check_random_state(rng).randint(2**32))
-        with one_blas_thread():
-            drawn, labels = result.fitted.mixture.draw(n_samples, rng)
-            return result.intake.projection.restored(drawn) if result.intake.projection else drawn, labels
+        result = self._current()
+        if not isinstance(n_samples, Integral) or n_samples < 1:
+            raise SettingsError(f"n_samples must be a whole number, 1 or more, not {n_samples!r}.")
+        seed = _seed_from(self.random_state)
+        source = DrawnSource(result.fitted.mixture, n_samples, "float64", seed, result.intake.projection)
+        return arrays.drawn(source, self.threads)
 
     def candidate(self, name: str | int) -> Self:
         """Another model of the same sweep, by a name from `candidates_` or by its number of components."""
@@ -124,7 +125,7 @@ class FittedMixture(sklearn.base.DensityMixin, sklearn.base.BaseEstimator):
         return self
 
     def _model_attributes(self, mixture: Mixture) -> dict[str, Any]:
-        arrays = {
+        named = {
             "weights_": mixture.weights,
             "means_": mixture.means,
             "covariances_": mixture.covariances,
@@ -133,8 +134,8 @@ class FittedMixture(sklearn.base.DensityMixin, sklearn.base.BaseEstimator):
         }
         if mixture.form.rank:
             noise, loadings = parts(mixture.covariances)
-            arrays |= {"noise_variances_": noise[:, 0], "loadings_": loadings.mT}
-        return {name: array.copy() for name, array in arrays.items()}
+            named |= {"noise_variances_": noise[:, 0], "loadings_": loadings.mT}
+        return {name: array.copy() for name, array in named.items()}
 
     def _mixture(self) -> Mixture:
         return self._current().fitted.mixture
@@ -167,9 +168,8 @@ class FittedMixture(sklearn.base.DensityMixin, sklearn.base.BaseEstimator):
         mixture, given = result.fitted.mixture, replay.for_each_row(as_input(X), result)
         dataset = open_input(given, self._resources()).dataset  # what is staged lasts as long as the lazy result
         if not dataset.in_memory:
-            return rows.lazy(dataset, mixture, field, self.device)
-        with open_session(self._resources(), local=True) as session:
-            return rows.gathered(session, dataset, mixture, field)
+            return arrays.lazy(dataset, mixture, field, self.device)
+        return arrays.gathered(dataset, mixture, field, self._resources())
 
     def _mean_log_likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
         result = self._current()
@@ -177,7 +177,7 @@ class FittedMixture(sklearn.base.DensityMixin, sklearn.base.BaseEstimator):
             return float(scores.log_densities.mean()), len(scores.labels)
         given = replay.for_model(as_input(X, sample_weight), result)
         with open_input(given, self._resources()) as opened, open_session(self._resources()) as session:
-            return rows.mean_log_likelihood(session, opened.dataset, result.fitted.mixture)
+            return mean_log_likelihood(session, opened.dataset, result.fitted.mixture)
 
     def _quick_scores(self, X: Any, result: Result, with_probabilities: bool = False) -> RowScores | None:
         return quick_scores(X, result, with_probabilities) if self.device == "cpu" else None
@@ -185,6 +185,13 @@ class FittedMixture(sklearn.base.DensityMixin, sklearn.base.BaseEstimator):
     def _criterion(self, name: str, X: Any, sample_weight: Any) -> float:
         log_likelihood, total_weight = self._mean_log_likelihood(X, sample_weight)
         return criterion(name, log_likelihood, self._mixture().n_parameters, total_weight)
+
+
+def _seed_from(random_state: Any) -> int:
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**63))
+    is_seed = isinstance(random_state, Integral) and int(random_state) >= 0
+    return int(random_state if is_seed else check_random_state(random_state).randint(2**63))
 
 
 def _fit_attributes(result: Result) -> dict[str, Any]:

@@ -11,8 +11,9 @@ from bigmm.kernels.interface import RowScores
 from bigmm.model.blas import one_blas_thread
 from bigmm.model.evaluation import Evaluator, NotFinite
 from bigmm.model.mixture import Mixture
+from bigmm.sources.dataset import LEAST_FLOAT32_VALUES
 
-_MOST_WORK = 2**24  # multiply-adds: about a millisecond
+_MOST_WORK = 2**26  # multiply-adds: a few milliseconds, which the long way would not share among threads either
 _ALWAYS_FEW = 64  # rows
 _evaluators: weakref.WeakKeyDictionary[Mixture, Evaluator] = weakref.WeakKeyDictionary()
 
@@ -41,4 +42,4 @@ def _few_features(X: Any, result: Result) -> np.ndarray | None:
     if is_frame and tuple(X.columns) != result.columns:
         return None
     rows = X.to_numpy() if is_frame else X
-    return rows if rows.dtype.kind in "biuf" and rows.size < 2**20 else None
+    return rows if rows.dtype.kind in "biuf" and rows.size < LEAST_FLOAT32_VALUES else None

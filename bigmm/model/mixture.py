@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from bigmm.errors import SettingsError
+from bigmm.model import drawing
 from bigmm.model.forms import Form, form_named
 from bigmm.model.posterior import Posterior
-
-_CACHED_VALUES = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,22 +132,8 @@ class Mixture:
     def draw(self, n_rows: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Independent rows, and the component that each came from."""
         rows, labels = np.empty((n_rows, self.n_features)), np.empty(n_rows, np.int64)
-        step = max(_CACHED_VALUES // self.n_features, 256 * self.n_components)  # each piece is shuffled in cache
-        for start in range(0, n_rows, step):
-            grouped, own = self._draw_in_groups(min(step, n_rows - start), rng)
-            order = rng.permutation(len(own))
-            grouped.take(order, axis=0, out=rows[start : start + step], mode="clip")
-            own.take(order, out=labels[start : start + step], mode="clip")
+        drawing.draw_into(self, rows, labels, rng)
         return rows, labels
-
-    def _draw_in_groups(self, n_rows: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        counts = rng.multinomial(n_rows, self.weights / self.weights.sum())
-        roots, ends = self.form.expand(self.roots, *self.means.shape), counts.cumsum()
-        rows = np.empty((n_rows, self.n_features))
-        for k in np.flatnonzero(counts):
-            noise = rng.standard_normal((counts[k], self.n_features + self.form.rank))
-            np.add(self.form.colour(roots[k], noise), self.means[k], out=rows[ends[k] - counts[k] : ends[k]])
-        return rows, np.repeat(np.arange(self.n_components), counts)
 
 
 def count_parameters(form: Form, k: int, d: int) -> int:

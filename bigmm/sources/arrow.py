@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from bigmm.errors import InputError
+from bigmm.sources.arrow_arrays import number_dtype, to_numpy
 from bigmm.sources.table import EMPTY, FLAG, INDEX, TEXT, TIME, Field, Piece, element_names, is_index_name
 
 
@@ -29,9 +30,7 @@ def piece_of(batch: Any, first_row: int, numbers: Sequence[Field], verbatim: Seq
 def as_numbers(values: Any) -> np.ndarray:
     if types.is_decimal(values.type):
         values = values.cast(pa.string())  # the direct cast does not always give the nearest float
-    if not (types.is_floating(values.type) or types.is_integer(values.type)):
-        values = values.cast(pa.float64())
-    return np.asarray(values.to_numpy(zero_copy_only=False))
+    return to_numpy(values.cast(pa.float64()) if number_dtype(values.type) is None else values)
 
 
 def _field(stored: pa.Field, is_index: bool, first_values: Callable[[str], Any]) -> Field:
@@ -47,15 +46,11 @@ def _field(stored: pa.Field, is_index: bool, first_values: Callable[[str], Any])
 
 
 def _dtype(kind: pa.DataType) -> np.dtype | None:
-    if types.is_floating(kind):
-        return np.dtype(f"f{kind.byte_width}")
-    if types.is_integer(kind):
-        return np.dtype(f"{'u' if types.is_unsigned_integer(kind) else 'i'}{kind.byte_width}")
     if types.is_boolean(kind) or types.is_null(kind):
         return np.dtype(bool)
     if types.is_dictionary(kind):
         return _dtype(kind.value_type)
-    return np.dtype(float) if types.is_decimal(kind) else None
+    return np.dtype(float) if types.is_decimal(kind) else number_dtype(kind)
 
 
 def _unfit(kind: pa.DataType) -> str | None:

@@ -13,8 +13,9 @@ from bigmm.errors import InputError
 from bigmm.model.blas import one_blas_thread
 from bigmm.sources.arrays import ArraySource
 from bigmm.sources.projection import Projection
-from bigmm.sources.source import BlockTasks, Graph, Rows, Source, describe_excess, has_excess
+from bigmm.sources.source import BlockTasks, Graph, Rows, Source, describe_excess, find_largest, has_excess
 
+LEAST_FLOAT32_VALUES = 2**20
 _PROJECTED_BYTES = 2**24
 
 
@@ -38,10 +39,19 @@ class Block:
         """Dask's scheduler goes by this in deciding whether a kept block is worth moving."""
         return self.rows.nbytes
 
+    @property
+    def span(self) -> slice:
+        return slice(self.place.row, self.place.row + len(self.rows))
+
+    def checked_rows(self) -> np.ndarray:
+        """For work that would not notice an infinite value by its result."""
+        if has_excess(self.rows):
+            raise self.fault()
+        return self.rows
+
     def fault(self) -> InputError:
         """Explain why a result for this block is not finite."""
-        magnitudes = np.nan_to_num(np.abs(self.rows, dtype=np.float64), nan=0, posinf=np.inf)
-        row, column = np.unravel_index(magnitudes.argmax(), magnitudes.shape)
+        row, column = find_largest(self.rows)
         value = self.rows[row, column]
         where = f"row {self.place.row_in_source + row}, column {column} (counting from 0)"
         if self.place.columns:
@@ -104,7 +114,7 @@ class Dataset:
     @property
     def allows_float32(self) -> bool:
         """Whether float32 holds every value exactly, and there are enough of them for its speed to matter."""
-        return bool(np.can_cast(self.dtype, np.float32)) and self.n_rows * self.n_features >= 2**20
+        return bool(np.can_cast(self.dtype, np.float32)) and self.n_rows * self.n_features >= LEAST_FLOAT32_VALUES
 
 
 class _Part(NamedTuple):
@@ -179,7 +189,6 @@ def _block(rows: np.ndarray | Rows, weights: np.ndarray | None, place: Place) ->
 
 
 def _projected(block: Block, projection: Projection, real: np.dtype) -> Block:
-    if has_excess(block.rows):
-        raise block.fault()
     with one_blas_thread():  # on a worker, or in a lazy result, nothing else has seen to that
-        return Block(projection(block.rows, real), block.weights, replace(block.place, columns=projection.names))
+        rows = projection(block.checked_rows(), real)
+    return Block(rows, block.weights, replace(block.place, columns=projection.names))

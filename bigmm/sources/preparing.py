@@ -11,7 +11,7 @@ import numpy as np
 from bigmm.errors import InputError
 from bigmm.sources.expressions import Expression, derivation
 from bigmm.sources.recipe import Preparation
-from bigmm.sources.source import Rows, describe_excess, find_excess, has_excess
+from bigmm.sources.source import Rows, describe_excess, find_largest, has_excess
 from bigmm.sources.table import Bookmark, Field, Piece, Table
 
 FILE, ROW = "@file", "@row"
@@ -221,7 +221,7 @@ class Preparer:
                 f"{self.steps.weights!r}, but weights must be finite and not negative."
             )
         if has_excess(rows):
-            row, j = find_excess(rows)
+            row, j = find_largest(rows)
             raise InputError(
                 f"{self.table.name} has {describe_excess(rows[row, j])} at {piece.place(row)}, column "
                 f"{self.features[j]!r}. Correct it, or leave such rows out with --where."

@@ -13,7 +13,6 @@ from bigmm.sources.outages import read_patiently
 Graph = dict[Any, Any]
 BlockTasks = Callable[[int], tuple[GraphNode, Graph]]  # block number -> its task, and what that depends on
 
-
 MOST_COLUMNS = 1_000_000
 LARGEST_VALUE = 1e120  # its square, summed over any number of rows, is finite
 
@@ -86,10 +85,9 @@ def has_excess(rows: np.ndarray) -> bool:
     return max(-float(np.fmin.reduce(rows, None)), float(np.fmax.reduce(rows, None))) >= LARGEST_VALUE
 
 
-def find_excess(rows: np.ndarray) -> tuple[int, int]:
-    """The row and column of the first such value."""
-    row, column = np.argwhere(np.abs(rows, dtype=float) >= LARGEST_VALUE)[0].tolist()
-    return row, column
+def find_largest(rows: np.ndarray) -> tuple[int, int]:
+    """The row and column of the first value of the greatest magnitude."""
+    return divmod(int(np.nan_to_num(np.abs(rows, dtype=float), posinf=np.inf).argmax()), rows.shape[1])
 
 
 def describe_excess(value: Any) -> str:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from bigmm.errors import StorageError
+from bigmm.sources.arrow_arrays import texts_to_arrow
 from bigmm.sources.preparing import FILE, ROW
 from bigmm.storage.formats import RESULT_NAME, About, Batch, Saved, as_table
 from bigmm.storage.places import Place
@@ -59,7 +60,7 @@ class CsvWriter:
 def _header(names: list[str], defused: set[str]) -> str:
     def quoted(name: str) -> str:
         if name not in (FILE, ROW):
-            name = _as_cells(pa.array([name]), name, defused)[0].as_py()
+            name = _as_cells(texts_to_arrow([name]), name, defused)[0].as_py()
         return '"{}"'.format(name.replace('"', '""'))
 
     cells = [quoted(name) for name in names]

@@ -63,7 +63,10 @@ def length_of(batch: Batch) -> int:
 def as_table(batch: Batch, about: About) -> Any:
     import pyarrow
 
-    return pyarrow.table(dict(_flat_columns(batch, about)), metadata=about.mark)
+    from bigmm.sources.arrow_arrays import to_arrow
+
+    columns = {name: to_arrow(values) for name, values in _flat_columns(batch, about)}
+    return pyarrow.table(columns, metadata=about.mark)
 
 
 def _flat_columns(batch: Batch, about: About) -> Iterator[tuple[str, Any]]:

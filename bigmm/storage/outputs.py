@@ -57,7 +57,7 @@ class Output:
         self._ending = Path(self.name).suffix.lower()
         if self._ending not in _WRITERS:
             raise SettingsError(f"The format of {self.name} is unknown. End its name in one of {', '.join(_WRITERS)}.")
-        self.is_text = self._ending == ".csv"
+        self.is_text, self.is_matrix = self._ending == ".csv", self._ending == ".npy"
         refuse_overlap(path, inputs)
         self._draft = Draft(Place.at(path))
         self.draft_name = f"{public(absolute(path)).rpartition('/')[0]}/{self._draft.folder.name}"
@@ -71,7 +71,7 @@ class Output:
         return self._draft.n_unlabelled
 
     def check_keeping(self, columns: Sequence[str]) -> None:
-        if columns and self._ending == ".npy":
+        if columns and self.is_matrix:
             raise SettingsError("A .npy file is a plain matrix, with no room for --keep. Write Parquet, CSV or Zarr.")
 
     @contextlib.contextmanager

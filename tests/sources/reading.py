@@ -6,7 +6,7 @@ import numpy as np
 
 import bigmm
 from bigmm.engine.resources import Resources
-from bigmm.engine.rows import stream_rows
+from bigmm.engine.rows import row_stream
 from bigmm.engine.session import open_session
 from bigmm.engine.staging import open_input
 
@@ -20,7 +20,7 @@ class Read(NamedTuple):
 def read(data, **options):
     given = bigmm.read(data, **options)
     with open_input(given, Resources()) as opened, open_session(Resources()) as session:
-        rows = np.concatenate(list(stream_rows(session, opened.dataset)))
+        rows = np.concatenate(list(row_stream(session, opened.dataset)))
     return Read(rows, opened.dataset.columns, dict(given.features.left_out))
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import h5py
@@ -25,7 +25,7 @@ class Hdf5Store(Store):
         self._arrays: dict[str, Stored] = {}
         self._plain: dict[str, Header] = {}  # arrays that lie in one piece, and can be read without HDF5's global lock
         with self._file() as file:
-            file.visititems(self._note_group)
+            h5py.h5o.visit(file.id, partial(self._note_group, file), info=True)  # visititems would open every array
             for group in "", *self.groups:  # a visit would find each array under just one of its names
                 for path in sorted(f"{group}/{name}".lstrip("/") for name in file[group or "/"]):
                     self._note_array(path, self._node(file, path))
@@ -47,20 +47,20 @@ class Hdf5Store(Store):
 
     def _node(self, file: h5py.File, path: str) -> Any:
         node = None if isinstance(file.get(path, getlink=True), h5py.ExternalLink) else file.get(path)
-        if node is None or node.file != file:
+        if node is None or node.id.fileno != file.id.fileno:
             logging.getLogger("bigmm").warning("%s links to nothing within %s, and is passed over.", path, self.name)
             return None
         return node
 
-    def _note_group(self, path: str, node: Any) -> None:
-        if isinstance(node, h5py.Group):
-            self.groups[path] = _attributes(node)
+    def _note_group(self, file: h5py.File, path: bytes, info: Any) -> None:
+        if info.type == h5py.h5o.TYPE_GROUP:
+            self.groups[path.decode(errors="surrogateescape")] = _attributes(file[path])
 
     def _note_array(self, path: str, node: Any) -> None:
         if isinstance(node, h5py.Dataset) and node.shape and not path.startswith("#refs#"):
-            dimensions = (node.name.rpartition("/")[2],) if node.is_scale else tuple(map(_scale_name, node.dims))
             dtype = np.dtype(bool) if _is_flag(node.id.get_type()) else node.dtype
-            self._arrays[path] = Stored(path, node.shape, dtype, node.chunks, _attributes(node), dimensions)
+            described = (_attributes(node), _dimensions(node)) if len(node.attrs) else ({}, (None,) * node.ndim)
+            self._arrays[path] = Stored(path, node.shape, dtype, node.chunks, *described)
             if (offset := _plain_offset(node)) is not None:
                 self._plain[path] = Header(node.shape, False, dtype, offset)
 
@@ -110,5 +110,7 @@ def _attributes(node: Any) -> dict[str, Any]:
     return found
 
 
-def _scale_name(dimension: Any) -> str | None:
-    return str(dimension[0].name).rpartition("/")[2] if len(dimension) else None
+def _dimensions(dataset: h5py.Dataset) -> tuple[str | None, ...]:
+    """The name of the array that labels each."""
+    scales = [dataset] if dataset.is_scale else [dimension[0] if len(dimension) else None for dimension in dataset.dims]
+    return tuple(None if scale is None else str(scale.name).rpartition("/")[2] for scale in scales)

@@ -23,7 +23,7 @@ class Packing:
     @classmethod
     def of(cls, attributes: Mapping[str, Any], dtype: np.dtype, name: str) -> "Packing | None":
         """None if the stored numbers are the values."""
-        if dtype.kind not in "iuf":
+        if dtype.kind not in "iuf" or not attributes:
             return None
         fills = tuple(v for key in ("_FillValue", "missing_value") for v in _numbers(attributes.get(key)) if v == v)
         scale, offset = _one_number(attributes, "scale_factor", 1, name), _one_number(attributes, "add_offset", 0, name)

@@ -16,6 +16,7 @@ SPACES = " "  # the delimiter that stands for any run of spaces and tabs
 _PLAIN = r"(\d+(\.\d*)?|\d*[.,]\d+)([eEdD][-+]?\d+)?|(?i:inf(inity)?)"
 _GROUPED = r"[1-9]\d{0,2}(?P<mark>[,.' \u00a0\u202f])\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?"
 _NUMBER = re.compile(rf"[-+\u2212]?({_PLAIN}|{_GROUPED})")
+_SIMPLE_NUMBERS = re.compile(r"(?:-?+[0-9]++\.?+[0-9]*+(?:e[-+]?[0-9]+)?+\n)*+")
 
 csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
 
@@ -36,7 +37,7 @@ def records(text: str, delimiter: str, first_line: int = 1, strict: bool = False
     reader, line = csv.reader((f"{ln}\n" for ln in lines), delimiter=delimiter, skipinitialspace=True, strict=strict), 0
     try:
         for cells in reader:
-            if any(stripped := [cell.strip() for cell in cells]) or '"' in lines[line]:
+            if any(stripped := list(map(str.strip, cells))) or '"' in lines[line]:
                 yield Record(first_line + line, stripped, first_line + reader.line_num)
             line = reader.line_num
     except csv.Error:
@@ -76,7 +77,7 @@ def is_number(cell: str) -> bool:
 def unfit(cells: Iterable[str], gaps: Collection[str]) -> str | None:
     """None for a column of numbers, even with words among them: those are errors, and no reason to drop it."""
     values = [cell for cell in cells if cell not in gaps]
-    if not (words := [cell for cell in values if not is_number(cell)]):
+    if not (words := _words(values)):
         return None if values else EMPTY
     if len(words) == len(values):
         return FLAG if all(word.lower() in ("true", "false") for word in words) else TEXT
@@ -85,4 +86,12 @@ def unfit(cells: Iterable[str], gaps: Collection[str]) -> str | None:
 
 
 def distinct_words(cells: Iterable[str], gaps: Collection[str]) -> set[str]:
-    return {cell for cell in set(cells) if cell not in gaps and not is_number(cell)}
+    return set(_words([cell for cell in set(cells) if cell not in gaps]))
+
+
+def _words(cells: list[str]) -> list[str]:
+    """Those that are not numbers. Most columns have none, which one match of them all shows much sooner."""
+    lines = "\n".join(cells) + "\n"
+    if lines.count("\n") == len(cells) and _SIMPLE_NUMBERS.fullmatch(lines):
+        return []
+    return [cell for cell in cells if not is_number(cell)]

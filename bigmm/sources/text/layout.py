@@ -46,11 +46,12 @@ def find_layout(name: str, head: str, reading: Reading, gaps: Collection[str], u
     names = _names(header, width, rows) if header else made_up_names(width)
     if len(names) != width:
         raise InputError(f"{name} has {len(names)} names for rows of {width} cells. Check --header and --delimiter.")
-    kinds = tuple(unfit((row.cells[j] for row in rows), gaps) for j in range(width))
+    columns = list(zip(*(row.cells for row in rows), strict=True)) or [()] * width
+    kinds = tuple(unfit(column, gaps) for column in columns)
     decimal = reading.decimal or {".": ",", ",": "."}.get(reading.thousands or "")
     decimal = decimal or marks.decimal_mark(name, rows, [j for j in range(width) if not kinds[j]], usual_decimal)
     has_rows = any(record.line >= first_line for record in split.records)
-    unsettled = tuple(names[j] for j in range(width) if kinds[j] and _is_unsettled(names[j], rows, j, gaps))
+    unsettled = tuple(names[j] for j in range(width) if kinds[j] and _is_unsettled(names[j], columns[j], gaps))
     kinds = _with_index_levels(kinds, header or ())
     return Layout(split.delimiter, decimal, first_line, names, bool(header), kinds, has_rows, unsettled)
 
@@ -230,8 +231,8 @@ def _are_row_names(cells: list[str]) -> bool:
     return len(set(cells)) == len(cells) and (all(map(str.isdecimal, cells)) or not any(map(is_number, cells)))
 
 
-def _is_unsettled(name: str, rows: Sequence[Record], j: int, gaps: Collection[str]) -> bool:
-    return not name.startswith("Unnamed: ") and len(distinct_words((row.cells[j] for row in rows), gaps)) < 2
+def _is_unsettled(name: str, column: Sequence[str], gaps: Collection[str]) -> bool:
+    return not name.startswith("Unnamed: ") and len(distinct_words(column, gaps)) < 2
 
 
 def _with_index_levels(kinds: tuple[str | None, ...], header: Sequence[str]) -> tuple[str | None, ...]:

@@ -54,7 +54,7 @@ def split(text: str, reading: Reading, gaps: Collection[str]) -> Split:
     best = with_numbers[0]
     if best.delimiter in ";|":  # unlike tabs, these are common within cells
         best = max((found for found in with_numbers if found.delimiter != SPACES), key=lambda found: found.merit)
-    spaced = Split(text, SPACES, gaps) if best.delimiter in "\t," else None
+    spaced = Split(text, SPACES, gaps) if best.delimiter in "\t," and (" " in text or "\t" in text) else None
     return spaced if spaced and _is_better(spaced, best) else best
 
 
@@ -74,9 +74,10 @@ def _is_better(spaced: Split, other: Split) -> bool:
 
 def decimal_mark(name: str, rows: Sequence[Record], columns: Sequence[int], usual: str | None) -> str | None:
     """None if the numbers are all whole. `usual` is the mark of the files before this one."""
-    marked = [(r.line, r.cells[j]) for r in rows for j in columns if re.search("[.,]", r.cells[j])]
-    if not any("," in cell for _, cell in marked):
-        return "." if marked else usual
+    written = "".join([row.cells[j] for row in rows for j in columns])
+    if "," not in written:
+        return "." if "." in written else usual
+    marked = ((row.line, row.cells[j]) for row in rows for j in columns if "," in row.cells[j] or "." in row.cells[j])
     numbers = [(line, cell) for line, cell in marked if is_number(cell)]
     votes = Counter(
         max(".,", key=cell.rfind) for _, cell in numbers if {*".,"} < {*cell} or not _MAYBE_THOUSANDS.fullmatch(cell)

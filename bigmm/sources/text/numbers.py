@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bigmm.errors import InputError
+from bigmm.sources.arrow_arrays import to_numpy
 from bigmm.sources.table import FLAG, Field, Piece
 from bigmm.sources.text.cells import is_number
 
@@ -22,7 +23,7 @@ class NumberFormat:
 
     def read(self, cells: Any, field: Field, piece: Piece, name: str) -> np.ndarray:
         if pa.types.is_floating(cells.type):
-            return np.asarray(cells.to_numpy())
+            return to_numpy(cells)
         cells = pc.utf8_trim_whitespace(cells)
         plain = self._plain(pc.if_else(pc.is_in(cells, pa.array(self.gaps)), "nan", cells), field)
         valid = pc.match_substring_regex(plain, r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?|nan)$")
@@ -32,7 +33,7 @@ class NumberFormat:
                 f"{name} has {cell[:60]!r} at {piece.place(row)}, column {field.name!r}, which is not a number. "
                 f"{self._remedy(cell, piece.first_row + row)}"
             )
-        return np.asarray(plain.cast(pa.float64()).to_numpy())
+        return to_numpy(plain.cast(pa.float64()))
 
     def _plain(self, cells: Any, field: Field) -> Any:
         """With a decimal point and no other marks."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from bigmm.errors import InputError
+from bigmm.sources.table import Field, Piece
 from bigmm.sources.text import cells
 from bigmm.sources.text.layout import Layout
 from bigmm.sources.text.numbers import NumberFormat
@@ -26,23 +28,12 @@ class Parser:
     layout: Layout
     numbers: NumberFormat
 
-    def parse(self, chunk: Chunk, numbers: Sequence[str], verbatim: Sequence[str]) -> pa.Table:
-        """Columns of numbers come as floats or, if Arrow cannot read them so, as text."""
-        data = cells.single_spaced(chunk.text).encode() if self.layout.delimiter == cells.SPACES else chunk.data
-        as_text = dict.fromkeys([*numbers, *verbatim] or self.layout.names[:1], pa.string())
-        floats = [] if self.numbers.thousands else [name for name in numbers if name not in verbatim]
-        typed = as_text | dict.fromkeys(floats, pa.float64())
-        table = self._try_reading(data, typed)
-        if table is None or _may_have_empty_rows(table) or (b"#" in data and b"\n# " in b"\n" + data):
-            tidy = self._tidied(data.decode()).encode()
-            if (table := self._try_reading(tidy, typed)) is None:
-                table = self._try_reading(tidy, as_text, in_one_block=True)
-        if table is None or (table.num_rows < chunk.n_lines and b'"' in data):  # an open quote swallows later lines
-            self._refuse_malformed(chunk, None if table is None else table.num_rows)
-        return table
-
-    def line_of(self, chunk: Chunk, row: int) -> int:
-        return next(islice(self._records(chunk), row, None)).line
+    def piece(self, chunk: Chunk, first_row: int, numbers: Sequence[Field], verbatim: Sequence[Field]) -> Piece:
+        table = self._parsed(chunk, [field.name for field in numbers], [field.name for field in verbatim])
+        kept = {field.name: table[field.name].combine_chunks() for field in verbatim}
+        piece = Piece(first_row, table.num_rows, {}, kept, partial(self._line_of, chunk))
+        piece.numbers.update({f.name: self.numbers.read(table[f.name], f, piece, self.name) for f in numbers})
+        return piece
 
     def count_empty_rows(self, chunk: Chunk) -> int:
         """Those that their writer may have meant as rows of gaps. Other blank lines are not worth a word."""
@@ -65,6 +56,24 @@ class Parser:
                 )
             if any(map(cells.is_number, found)):
                 return
+
+    def _parsed(self, chunk: Chunk, numbers: Sequence[str], verbatim: Sequence[str]) -> pa.Table:
+        """Columns of numbers come as floats or, if Arrow cannot read them so, as text."""
+        data = cells.single_spaced(chunk.text).encode() if self.layout.delimiter == cells.SPACES else chunk.data
+        as_text = dict.fromkeys([*numbers, *verbatim] or self.layout.names[:1], pa.string())
+        floats = [] if self.numbers.thousands else [name for name in numbers if name not in verbatim]
+        typed = as_text | dict.fromkeys(floats, pa.float64())
+        table = self._try_reading(data, typed)
+        if table is None or _may_have_empty_rows(table) or (b"#" in data and b"\n# " in b"\n" + data):
+            tidy = self._tidied(data.decode()).encode()
+            if (table := self._try_reading(tidy, typed)) is None:
+                table = self._try_reading(tidy, as_text, in_one_block=True)
+        if table is None or (table.num_rows < chunk.n_lines and b'"' in data):  # an open quote swallows later lines
+            self._refuse_malformed(chunk, None if table is None else table.num_rows)
+        return table
+
+    def _line_of(self, chunk: Chunk, row: int) -> int:
+        return next(islice(self._records(chunk), row, None)).line
 
     def _try_reading(self, data: bytes, types: dict[str, Any], in_one_block: bool = False) -> pa.Table | None:
         block_size = len(data) + 1 if in_one_block else max(2**18, 256 * len(self.layout.names))

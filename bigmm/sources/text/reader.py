@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -53,10 +54,7 @@ class TextTable(Table):
         (row, n_empty), start, chunk = bookmark[:2], streams.Position(*bookmark[2:]), None
         chunks = streams.chunks(self.path, self.reading.encoding, self.layout.first_line, last_line, start=start)
         for chunk in one_ahead(chunks):
-            table = parser.parse(chunk, [field.name for field in numbers], [field.name for field in verbatim])
-            kept = {field.name: table[field.name].combine_chunks() for field in verbatim}
-            piece = Piece(row, table.num_rows, {}, kept, partial(parser.line_of, chunk), (n_empty, *chunk.position))
-            piece.numbers.update({f.name: self.numbers.read(table[f.name], f, piece, self.name) for f in numbers})
+            piece = replace(parser.piece(chunk, row, numbers, verbatim), position=(n_empty, *chunk.position))
             row += piece.n_rows
             n_empty += parser.count_empty_rows(chunk) if piece.n_rows < chunk.n_lines and numbers else 0
             if piece.n_rows:

@@ -33,12 +33,7 @@ def pieces_at(
             if data := file.read(max(window.stop - file.tell(), 0)):
                 chunk = streams.Chunk(1, _as_read(data + file.readline(), table))
                 with contextlib.suppress(InputError):  # the window began or ended within a quoted cell
-                    parsed = parser.parse(chunk, [f.name for f in numbers], [f.name for f in verbatim])
-                    piece = Piece(0, parsed.num_rows, {}, {f.name: parsed[f.name].combine_chunks() for f in verbatim})
-                    piece.numbers.update(
-                        {f.name: table.numbers.read(parsed[f.name], f, piece, table.name) for f in numbers}
-                    )
-                    yield piece
+                    yield parser.piece(chunk, 0, numbers, verbatim)
 
 
 def _as_read(data: bytes, table: TextTable) -> bytes:
