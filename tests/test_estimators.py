@@ -112,6 +112,18 @@ def test_sampling_follows_the_seed():
     np.testing.assert_array_equal(rows, again)
 
 
+@every_form
+def test_a_large_sample_follows_the_model_on_any_number_of_threads(form, monkeypatch):
+    monkeypatch.setattr("bigmm.engine.rows.BLOCK_BYTES", 2**20)
+    model = clusters(1, form=form)[1]
+    fitted = bigmm.GaussianMixture.from_parameters(*model).set_params(random_state=3)
+    (rows, labels), again = (fitted.set_params(threads=threads).sample(150_000) for threads in (1, 3))
+    np.testing.assert_equal((rows, labels), again)
+    assert_same_model(oracle.estimate(rows, np.eye(3)[labels], form), model, 0.04)
+    assert len(np.unique(rows[:, 0])) == len(rows)  # no block repeats another's stream
+    assert (labels[1:] == labels[:-1]).mean() == pytest.approx(model[0] @ model[0], abs=0.01)
+
+
 def test_a_warm_start_on_new_data_is_judged_afresh():
     X = clusters(3000, spread=8)[0]
     fitted = bigmm.GaussianMixture(3, warm_start=True).fit(X)
@@ -164,11 +176,12 @@ def test_senseless_settings_are_refused(setting):
 
 
 def test_a_few_rows_score_as_they_do_among_many():
-    frame = pd.DataFrame(clusters(200_000)[0], columns=["a", "b", "c"])
+    frame = pd.DataFrame(clusters(500)[0], columns=["a", "b", "c"])
     frame.iloc[1, 2] = np.nan
-    gm = bigmm.GaussianMixture(3, max_iter=2, algorithm="em", tol=1e9).fit(frame[:500])
+    gm = bigmm.GaussianMixture(3, max_iter=2, algorithm="em", tol=1e9).fit(frame)
+    planned = bigmm.read(frame)  # which never takes the short way
     for method in gm.predict, gm.predict_proba, gm.score_samples:
         for few in frame[:3], frame[:3].to_numpy(), frame[:3][["c", "b", "a"]]:
-            np.testing.assert_allclose(method(few), method(frame)[:3], rtol=1e-12)
+            np.testing.assert_allclose(method(few), method(planned)[:3], rtol=1e-12)
     gm.means_[0] += 1
-    np.testing.assert_allclose(gm.score_samples(frame[:3]), gm.score_samples(frame)[:3], rtol=1e-12)
+    np.testing.assert_allclose(gm.score_samples(frame[:3]), gm.score_samples(planned)[:3], rtol=1e-12)

@@ -17,7 +17,7 @@ from bigmm.engine.flagging import Findings, Flagged, findings_stream, highest
 from bigmm.engine.resources import Resources, parse_memory
 from bigmm.engine.session import Session, open_session
 from bigmm.engine.staging import Opened, open_input
-from bigmm.errors import InputError, SettingsError
+from bigmm.errors import SettingsError
 from bigmm.fitting.calibration import density_at, drawn_quantiles
 from bigmm.fitting.replay import for_each_row
 from bigmm.fitting.results import Result
@@ -26,6 +26,7 @@ from bigmm.model.oddness import Blame, Explainer
 from bigmm.sources.arrow_arrays import texts_to_arrow, to_arrow
 from bigmm.sources.opening import as_input
 from bigmm.sources.table import made_up_names
+from bigmm.storage.formats import kept_names
 
 DEFAULT_QUANTILE = 0.01
 MOST_EXPLAINED = 20
@@ -126,7 +127,7 @@ class Search:
         self._mixture, self._request, self._dataset = result.fitted.mixture, request, opened.dataset
         self.names = result.columns or opened.dataset.columns or made_up_names(result.n_features)
         self._names = texts_to_arrow(self.names)
-        self._next_kept, self._kept_names = opened.kept_columns(as_text), _kept_names(opened.given.keep)
+        self._next_kept, self._kept_names = opened.kept_columns(as_text), kept_names(opened.given.keep, _OWN_NAME)
         self.n_scored = self.n_left_out = 0
         with one_blas_thread():
             self._explainer = Explainer(self._mixture, request.explain)
@@ -213,11 +214,3 @@ def _threshold(result: Result, share: float) -> float:
         message = "A share of %g is below the least that the calibration could see, %.2g, so it is extrapolated."
         _log.warning(message, share, least)
     return -density_at(share, quantiles)
-
-
-def _kept_names(keep: Sequence[str]) -> dict[str, str]:
-    """A kept `score` becomes `input_score`."""
-    names = {name: f"input_{name}" if _OWN_NAME.fullmatch(name) else name for name in keep}
-    if len(set(names.values())) < len(names):
-        raise InputError("Two kept columns would both be written as input_NAME. Keep only one of them.")
-    return names

@@ -8,7 +8,7 @@ import numpy as np
 
 from bigmm.engine.samples import pick_rows
 from bigmm.errors import InputError
-from bigmm.sources.files import public
+from bigmm.sources.credentials import public
 from bigmm.sources.images import Picture, picture_of, read_image
 from bigmm.sources.source import SeekableSource
 

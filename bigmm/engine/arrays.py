@@ -34,7 +34,8 @@ def gathered(dataset: Dataset, mixture: Mixture, field: str, resources: Resource
     """One field of RowScores, or the "imputed" rows, as a NumPy array."""
     with open_session(resources, local=True) as session:
         work = _Field.of(dataset, mixture, field, resources.device)
-        blocks, whole = work.scorer.blocks(dataset), np.empty((dataset.n_rows, *work.shape), work.dtype)
+        blocks = work.scorer.blocks(dataset)
+        whole: np.ndarray = np.empty((dataset.n_rows, *work.shape), work.dtype)
         sweeper = session.sweeper(blocks, *work.scorer.needs(blocks))
         _for_each_block(sweeper, lambda block: np.copyto(whole[block.span], work.compute(block)))
     return whole

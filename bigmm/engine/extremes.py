@@ -36,12 +36,11 @@ class Extremes:
             np.where(further, other.weights, self.weights),
         )
 
-    def far_beyond(self, sample: np.ndarray) -> np.ndarray:
-        """Which of these lie well outside a sample's range, each row once."""
+    def far_beyond(self, usual: "Extremes | None") -> np.ndarray:
+        """Which of these lie well outside the range of a sample, each row once."""
         far = np.arange(len(self.rows))
-        if len(sample):
-            reach = Extremes.of(sample).reach
-            far = far[self.reach > reach + np.tile(reach.reshape(2, -1).sum(0), 2) / 4]
+        if usual:
+            far = far[self.reach > usual.reach + np.tile(usual.reach.reshape(2, -1).sum(0), 2) / 4]
         return far[np.unique(self.numbers[far], return_index=True)[1]]
 
 

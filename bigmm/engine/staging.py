@@ -11,10 +11,10 @@ from bigmm.engine.connecting import find_cluster, may_span_machines
 from bigmm.engine.memory import format_size
 from bigmm.engine.resources import Resources
 from bigmm.engine.vetting import Check
-from bigmm.sources.ahead import one_ahead
 from bigmm.sources.dataset import Dataset
 from bigmm.sources.opening import Input
 from bigmm.sources.table import Bookmark
+from bigmm.sources.threads import one_ahead
 from bigmm.storage.journals import Journal
 from bigmm.storage.scratch import Scratch
 from bigmm.storage.staged import StagedColumns, StagedSource

@@ -93,7 +93,7 @@ def survey(
     if (tally := gathered.done.tally) is None:
         raise no_weight()
     _refuse_empty_columns(dataset, tally)
-    far = tally.extremes.far_beyond(room.filled().rows)
+    far = tally.extremes.far_beyond(sample.extremes() if len(sample := room.filled()) else None)
     room.add(tally.extremes.rows[far], tally.extremes.weights[far])
     digest = xxhash.xxh3_128_hexdigest(gathered.digests)
     return Survey(digest, tally.total_weight, tally.gaps, room.filled(n_rare=len(far)), was_read)
@@ -141,10 +141,12 @@ class _Gathered:
         return journal
 
     def _save(self, journal: Journal) -> None:
-        sample = self._room.filled()
+        sample, first = self._room.filled(), self._saved.n_sampled
         journal.append("digests", self.digests[_DIGEST_BYTES * self._saved.n_blocks :])
-        journal.append("rows", sample.rows[self._saved.n_sampled :])
-        journal.append("weights", sample.weights[self._saved.n_sampled :])
+        journal.append("rows", b"")  # there is a file even if the sample has no rows yet
+        for start, rows in sample.pieces():
+            journal.append("rows", rows[max(first - start, 0) :])
+        journal.append("weights", sample.weights[first:])
         journal.commit(self.done)
         self._saved = self.done
 

@@ -7,7 +7,6 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from bigmm.engine.extremes import Extremes
 from bigmm.engine.passes import Passes
 from bigmm.engine.resources import Resources
 from bigmm.engine.samples import Sample
@@ -153,7 +152,7 @@ class Fitter:
         n_rows = max(min(_PROFILED_VALUES // d, 2**15), 4 * d if find_dependent else 64)
         rows = sample.at_most(n_rows, self.settings.seed).rows
         if len(rows) < len(sample):  # so that a column which is rarely set is not taken for a constant
-            rows = np.concatenate([rows, Extremes.of(sample.rows).rows])
+            rows = np.concatenate([rows, sample.extremes().rows])
         return Columns.of(rows, find_dependent, find_grids=max(self.settings.components) > 1)
 
     def _passes(self, session: Session, dataset: Dataset, local: bool = False) -> Passes:

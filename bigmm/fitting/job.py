@@ -15,7 +15,8 @@ from bigmm.fitting.principal import gaussian_for
 from bigmm.fitting.records import Inputs, Record
 from bigmm.fitting.results import Result
 from bigmm.fitting.settings import Settings
-from bigmm.sources.files import absolute, public
+from bigmm.sources.credentials import public
+from bigmm.sources.files import absolute
 from bigmm.sources.opening import Input
 from bigmm.sources.outages import needs_other_input
 from bigmm.storage.outputs import refuse_overlap

@@ -70,8 +70,8 @@ def _most_outlying(sample: Sample, columns: Columns, single: bool, count: int, s
     variances = np.broadcast_to((columns.scales / 4) ** 2, means.shape)
     evaluator = Evaluator(Mixture("diag", np.full(_LANDMARKS, 1 / _LANDMARKS), means, variances), single)
     indices, densities = np.empty(0, int), np.empty(0)
-    for start in range(0, len(sample), 2**18):
-        piece = evaluator.scores(filled(sample.rows[start : start + 2**18], columns.centres)).log_densities
+    for start, rows in sample.pieces():
+        piece = evaluator.scores(filled(rows, columns.centres)).log_densities
         indices, densities = np.append(indices, start + np.arange(len(piece))), np.append(densities, piece)
         lowest = np.argpartition(densities, min(count, len(densities) - 1))[:count]
         indices, densities = indices[lowest], densities[lowest]

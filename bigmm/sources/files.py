@@ -14,11 +14,9 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
 from bigmm.errors import InputError
-from bigmm.sources.access import details, kind_of, locate, open_file
+from bigmm.sources.access import details, kind_of, locate
 from bigmm.sources.credentials import public
 from bigmm.sources.outages import read_patiently
-
-__all__ = ["absolute", "expand", "list_files", "locate", "open_file", "public", "stamp_files"]
 
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 

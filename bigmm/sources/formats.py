@@ -1,21 +1,24 @@
 """From a file, or an object in memory, to a table. A format's library is imported only when it is needed."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import zarr
 
 from bigmm.errors import InputError
-from bigmm.sources import files
-from bigmm.sources.access import kind_of
+from bigmm.sources.access import kind_of, open_file
 from bigmm.sources.arrays import ArraySource
+from bigmm.sources.credentials import public
+from bigmm.sources.files import is_zarr
 from bigmm.sources.matrices import MatrixTable
 from bigmm.sources.outages import read_patiently
 from bigmm.sources.recipe import Reading
-from bigmm.sources.source import Source
 from bigmm.sources.stores import npy
 from bigmm.sources.stores.choosing import choose_table
 from bigmm.sources.stores.zarr_stores import ZarrStore
 from bigmm.sources.table import Table
+
+if TYPE_CHECKING:
+    from bigmm.sources.dask_arrays import DaskSource
 
 _HDF5_MAGIC, _HDF5_OFFSETS = b"\x89HDF\r\n\x1a\n", (0, 512, 1024, 2048)
 _UNREAD = {
@@ -34,15 +37,15 @@ _UNREAD = {
 
 def open_path(path: str, reading: Reading, missing: tuple[str, ...], before: Table | None) -> Table:
     """Files are known by their content, not their names. `before` is the table that this one follows."""
-    return read_patiently(files.public(path), _open_path, path, reading, missing, before)
+    return read_patiently(public(path), _open_path, path, reading, missing, before)
 
 
 def _open_path(path: str, reading: Reading, missing: tuple[str, ...], before: Table | None) -> Table:
     if (kind := kind_of(path)) != "file":
-        if not (kind or files.is_zarr(path)):
-            raise InputError(f"{files.public(path)} does not exist, or is a link to something that does not.")
+        if not (kind or is_zarr(path)):
+            raise InputError(f"{public(path)} does not exist, or is a link to something that does not.")
         return choose_table(ZarrStore.at(path, reading.allow_missing_chunks), reading.array)
-    with files.open_file(path) as file:
+    with open_file(path) as file:
         start = file.read(_HDF5_OFFSETS[-1] + len(_HDF5_MAGIC))
     if start.startswith(npy.MAGIC):
         return choose_table(npy.NpyStore(path), reading.array)
@@ -76,7 +79,7 @@ def open_object(data: Any) -> Table:
     return MatrixTable(matrix_source(data, "X"))
 
 
-def matrix_source(data: Any, name: str) -> Source:
+def matrix_source(data: Any, name: str) -> "ArraySource | DaskSource":
     if hasattr(data, "__dask_graph__"):
         from bigmm.sources.dask_arrays import DaskSource  # dask.array is slow to import
 
@@ -92,4 +95,4 @@ def _begins_with_an_array(start: bytes) -> bool:
 def _refuse_unread(path: str, start: bytes) -> None:
     kind = next((kind for magic, kind in _UNREAD.items() if start.startswith(magic)), None)
     if kind := "a workbook" if path.lower().endswith((".xlsx", ".xlsm", ".ods")) else kind:
-        raise InputError(f"{files.public(path)} is {kind}, which bigmm does not read. Save it as Parquet or CSV.")
+        raise InputError(f"{public(path)} is {kind}, which bigmm does not read. Save it as Parquet or CSV.")

@@ -8,7 +8,8 @@ import numpy as np
 
 from bigmm.errors import InputError, needing_extra
 from bigmm.sources.access import kind_of, open_file
-from bigmm.sources.files import absolute, public
+from bigmm.sources.credentials import public
+from bigmm.sources.files import absolute
 
 MAX_PIXELS = 160_000_000
 

@@ -16,7 +16,8 @@ import pyarrow.parquet as pq
 
 from bigmm.errors import InputError
 from bigmm.sources import arrow
-from bigmm.sources.files import open_file, public
+from bigmm.sources.access import open_file
+from bigmm.sources.credentials import public
 from bigmm.sources.stray_words import FRACTION, JUDGED_ROWS, refuse_stray_word
 from bigmm.sources.table import EMPTY, TEXT, Bookmark, Field, Piece, Table, distinct, spans
 

@@ -4,8 +4,8 @@ import codecs
 from dataclasses import dataclass, fields, replace
 
 from bigmm.errors import SettingsError
+from bigmm.sources.credentials import public
 from bigmm.sources.expressions import derivation
-from bigmm.sources.files import public
 
 
 @dataclass(frozen=True)

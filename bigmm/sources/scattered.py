@@ -6,11 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from bigmm.sources.matrices import MatrixTable
 from bigmm.sources.preparing import Preparer
-from bigmm.sources.table import Piece, Table, spans
+from bigmm.sources.table import Piece, spans
 
 _PLACES = 256
 _FEWEST_CHUNKS = 8
@@ -48,15 +46,15 @@ def evenly_spaced(count: int, total: int) -> list[int]:
 
 
 def _by_row(preparer: Preparer, share: float, width: int) -> Iterator[Part]:
-    n_rows, edges, n_places = preparer.table.n_rows or 0, _chunk_edges(preparer.table), math.ceil(share * _PLACES)
+    n_rows, edges, n_places = preparer.table.n_rows or 0, preparer.table.chunk_edges, math.ceil(share * _PLACES)
     windowed, decoded = (math.ceil(share * values / width) for values in (_WINDOWED_VALUES, _DECODED_VALUES))
     if n_rows <= windowed or (n_rows <= decoded and 0 < len(edges) <= n_places):
-        yield from map(Part, _pieces(preparer, None))
+        yield from map(Part, preparer.pieces())
     elif not edges or n_rows / len(edges) <= windowed / n_places:
         length = math.ceil(windowed / n_places)
         for middle in evenly_spaced(n_places, n_rows):
             rows = range(n_rows)[max(middle - length // 2, 0) :][:length]
-            yield from (Part(piece, n_rows / n_places / len(rows)) for piece in _pieces(preparer, rows))
+            yield from (Part(piece, n_rows / n_places / len(rows)) for piece in preparer.pieces(rows))
     else:
         yield from _by_chunk(preparer, share, decoded, edges)
 
@@ -72,7 +70,7 @@ def _by_chunk(preparer: Preparer, share: float, allowed: int, edges: Sequence[in
         rows = chunk[: math.ceil(allowed / len(hits)) if is_stream else allowed]
         stood_for = count * n_rows / n_places
         is_cut_short = share * (stood_for - len(rows)) / n_rows > _WIDEST_GAP
-        yield from (Part(piece, stood_for / len(rows), is_cut_short) for piece in _pieces(preparer, rows))
+        yield from (Part(piece, stood_for / len(rows), is_cut_short) for piece in preparer.pieces(rows))
 
 
 def _by_byte(preparer: Preparer, share: float) -> list[Part]:
@@ -95,16 +93,3 @@ def _from_the_start(preparer: Preparer, allowed: float) -> Iterator[Part]:
             yield Part(piece, is_cut_short=next(pieces, None) is not None)
             return
         yield Part(piece)
-
-
-def _chunk_edges(table: Table) -> Sequence[int]:
-    if isinstance(table, MatrixTable) and not table.in_memory:
-        return np.cumsum([0, *table.source.array.chunks[0][:-1]]).tolist()  # type: ignore[attr-defined]
-    return table.chunk_edges
-
-
-def _pieces(preparer: Preparer, rows: range | None) -> Iterator[Piece]:
-    if rows and isinstance(table := preparer.table, MatrixTable):
-        values = {"": np.asarray(table.source.array[rows.start : rows.stop])}  # type: ignore[attr-defined]
-        return iter([Piece(rows.start, len(rows), values, values)])
-    return preparer.pieces(rows)

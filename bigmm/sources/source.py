@@ -66,12 +66,12 @@ def refuse_non_matrix(name: str, shape: tuple[int, ...], dtype: np.dtype) -> Non
         raise InputError(f"{name} has shape {shape}, but a 2D array is needed. Reshape your data: {remedy}.")
     if not shape[1]:
         raise InputError(f"{name} has no columns: 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
-    if shape[1] > MOST_COLUMNS:
-        raise too_wide(name, shape[1])
+    refuse_too_wide(name, shape[1])
 
 
-def too_wide(name: str, n_columns: int) -> InputError:
-    return InputError(f"{name} has {n_columns:,} columns, and the limit is {MOST_COLUMNS:,}. Is it transposed?")
+def refuse_too_wide(name: str, n_columns: int) -> None:
+    if n_columns > MOST_COLUMNS:
+        raise InputError(f"{name} has {n_columns:,} columns, and the limit is {MOST_COLUMNS:,}. Is it transposed?")
 
 
 def no_weight() -> InputError:

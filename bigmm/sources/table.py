@@ -12,7 +12,6 @@ import numpy as np
 
 from bigmm.errors import InputError
 from bigmm.sources.outages import read_patiently
-from bigmm.sources.source import MOST_COLUMNS, too_wide
 
 PIECE_BYTES = 2**23
 
@@ -161,11 +160,6 @@ def distinct(names: Iterable[str]) -> list[str]:
 
 def listed(names: Sequence[str], most: int = 12) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
-
-
-def refuse_too_wide(name: str, n_columns: int) -> None:
-    if n_columns > MOST_COLUMNS:
-        raise too_wide(name, n_columns)
 
 
 def spans(rows: range, fields: Sequence[Field], chunk_rows: int = 1) -> Iterator[range]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from bigmm.errors import InputError, needing_extra
 from bigmm.sources.access import kind_of, locate, open_file
-from bigmm.sources.ahead import one_ahead
-from bigmm.sources.files import absolute, natural_order, public
+from bigmm.sources.credentials import public
+from bigmm.sources.files import absolute, natural_order
 from bigmm.sources.images import Picture, eight_bits, read_image
-from bigmm.sources.pooled import pooled
+from bigmm.sources.threads import one_ahead, pooled
 
 MAX_FRAME_PIXELS = 40_000_000  # above 8K video; the model takes about 120 bytes for each
 

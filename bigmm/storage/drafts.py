@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import dataclass
 
+from bigmm.sources.files import ZARR_METADATA
 from bigmm.storage.formats import About, Batch, Saved, Writer, length_of
 from bigmm.storage.locks import LEASES
 from bigmm.storage.notes import read_note, write_note
@@ -66,7 +67,7 @@ class Draft:
         """Whether a job was stopped while it copied a Zarr store to the target, which therefore cannot be opened."""
         if self.target.is_local or not (self.folder / _PUBLISHING).exists():
             return False
-        return not {self.target.name, "zarr.json", ".zarray", ".zgroup"} & self.target.sizes().keys()
+        return not {self.target.name, *ZARR_METADATA} & self.target.sizes().keys()
 
     def clear(self) -> None:
         """The note goes first, so that it never vouches for less than it saw."""

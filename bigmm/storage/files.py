@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from bigmm.errors import SettingsError, StorageError, needing_extra
-from bigmm.sources.files import public
+from bigmm.sources.credentials import public
 from bigmm.sources.images import eight_bits
 from bigmm.storage.outputs import refuse_existing, refuse_overlap
-from bigmm.storage.places import Place, explained, write_file
+from bigmm.storage.places import Place, explained
 
 HTML_MARK = '<meta name="generator" content="bigmm">'  # a page must have this near its top
+PNG_MARK = b"tEXtSoftware\0bigmm"  # a chunk's type and content
 
-_MARKS = {".png": b"tEXtSoftware\0bigmm", ".html": HTML_MARK.encode(), ".htm": HTML_MARK.encode()}
+_MARKS = {".png": PNG_MARK, ".html": HTML_MARK.encode(), ".htm": HTML_MARK.encode()}
 _MARK_WITHIN_BYTES = 2**22  # in a PNG, the colour profile comes first
 
 
@@ -49,6 +50,16 @@ class OutputFile:
         folder = next(parent for parent in Path(self._place.path).parents if os.path.lexists(parent))
         if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
             raise StorageError(f"Cannot write {self.name}: {folder} is not a folder that may be written to.")
+
+
+def write_file(path: str | os.PathLike[str], content: bytes) -> None:
+    """Write one file, to a path or a URL, so that it appears whole or not at all. It replaces what is there."""
+    with explained(f"Cannot write {public(os.fspath(path))}"):
+        place = Place.at(path)
+        if place.is_local and place.exists() and not Path(place.path).is_file():
+            raise StorageError(f"{os.fspath(path)} is a folder or a device. Name a file.")
+        place.parent.make_folder()
+        place.replace(content)
 
 
 def is_ours(picture: Path) -> bool:

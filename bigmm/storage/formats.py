@@ -1,10 +1,10 @@
 """Rows on their way to an output, and what a format's writer must do with them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple, Protocol
 
-from bigmm.errors import StorageError
+from bigmm.errors import InputError
 from bigmm.sources.table import made_up_names
 from bigmm.storage.places import Place
 
@@ -48,12 +48,17 @@ class Writer(Protocol):
         """Whether bigmm wrote this."""
 
 
+def kept_names(names: Collection[str], taken: re.Pattern[str] = RESULT_NAME) -> dict[str, str]:
+    """What the input's columns are called beside results. A kept `label` becomes `input_label`."""
+    renamed = {name: f"input_{name}" if taken.fullmatch(name) else name for name in names}
+    if len({*renamed.values()}) < len(renamed):
+        raise InputError("Two kept columns would both be written as input_NAME. Keep only one of them.")
+    return renamed
+
+
 def beside(kept: Batch, results: Batch) -> Batch:
-    """The input's columns and then the results. A kept `label` becomes `input_label`."""
-    renamed = {f"input_{name}" if RESULT_NAME.fullmatch(name) else name: values for name, values in kept.items()}
-    if len(renamed) < len(kept):
-        raise StorageError("Two kept columns would both be written as input_NAME. Keep only one of them.")
-    return renamed | results
+    """The input's columns and then the results."""
+    return {written: kept[name] for name, written in kept_names(kept).items()} | results
 
 
 def length_of(batch: Batch) -> int:

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from bigmm.errors import StorageError
-from bigmm.sources.files import absolute, public
-from bigmm.sources.pooled import pooled
+from bigmm.sources.credentials import public
+from bigmm.sources.files import absolute
+from bigmm.sources.threads import pooled
 from bigmm.storage import durability, files, locks
 from bigmm.storage.drafts import draft_folder
 from bigmm.storage.outputs import refuse_existing, refuse_overlap
@@ -20,7 +21,6 @@ from bigmm.storage.places import Place, explained
 _DIGITS = 8  # enough for a month of video
 _MASK_NAME = re.compile(rf"\d{{{_DIGITS},}}\.png")
 _MOST_ENCODERS = 8
-_MARK = b"tEXtSoftware\0bigmm"  # by which `files.is_ours` knows a PNG
 
 
 class MaskFolder:
@@ -71,7 +71,7 @@ def _as_png(mask: np.ndarray) -> bytes:
     """Pillow tries every filter on every row, which takes longer than finding the mask. Runs need no filter."""
     packer, rows = zlib.compressobj(1, strategy=zlib.Z_RLE), np.pad(mask, ((0, 0), (1, 0)))  # 0 is a row's filter
     header = b"IHDR" + struct.pack(">IIB4x", mask.shape[1], mask.shape[0], 8)  # 8-bit grey
-    chunks = header, _MARK, b"IDAT" + packer.compress(rows.data) + packer.flush(), b"IEND"
+    chunks = header, files.PNG_MARK, b"IDAT" + packer.compress(rows.data) + packer.flush(), b"IEND"
     return b"\x89PNG\r\n\x1a\n" + b"".join((len(c) - 4).to_bytes(4) + c + zlib.crc32(c).to_bytes(4) for c in chunks)
 
 

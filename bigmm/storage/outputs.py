@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bigmm.errors import BigmmError, SettingsError, StorageError
-from bigmm.sources.files import absolute, public
+from bigmm.sources.credentials import public
+from bigmm.sources.files import absolute
 from bigmm.sources.outages import needs_other_input, outage_behind
 from bigmm.storage import locks
 from bigmm.storage.drafts import Draft

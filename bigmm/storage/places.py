@@ -22,16 +22,6 @@ from bigmm.sources.outages import outage_behind, retried
 from bigmm.storage import durability
 
 
-def write_file(path: str | os.PathLike[str], content: bytes) -> None:
-    """Write one file, to a path or a URL, so that it appears whole or not at all. It replaces what is there."""
-    with explained(f"Cannot write {public(os.fspath(path))}"):
-        place = Place.at(path)
-        if place.is_local and place.exists() and not Path(place.path).is_file():
-            raise StorageError(f"{os.fspath(path)} is a folder or a device. Name a file.")
-        place.parent.make_folder()
-        place.replace(content)
-
-
 @contextlib.contextmanager
 def explained(failure: str, comfort: str = "") -> Iterator[None]:
     """Around the use of a disk or a server. The cause is dropped if a client's, as that may hold credentials."""

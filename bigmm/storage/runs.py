@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bigmm.errors import StorageError
-from bigmm.sources.files import absolute, public
+from bigmm.sources.credentials import public
+from bigmm.sources.files import absolute
 from bigmm.sources.outages import outage_behind
 from bigmm.storage import durability, encoding, locks
 from bigmm.storage.encoding import METADATA, Files

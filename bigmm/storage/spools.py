@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from bigmm.errors import StorageError
+from bigmm.storage.scratch import scratch_root
 
 _BATCH_ROWS = 2**16
 
@@ -15,7 +16,7 @@ _BATCH_ROWS = 2**16
 @contextlib.contextmanager
 def spooled(tables: Iterable[pa.Table], folder: str | None) -> Iterator[tuple[int, Iterator[pa.Table]]]:
     """The number of rows in one or more tables, and the rows again, from a nameless file in `folder`."""
-    place = Path(folder or tempfile.gettempdir()).expanduser()
+    place = scratch_root(folder)
     with contextlib.ExitStack() as stack:
         with _explained(place):
             place.mkdir(parents=True, exist_ok=True)

@@ -152,6 +152,7 @@ def test_force_replaces_a_run(fields):
         ("fit typo.zarr -k 3 -o new.zarr", 1, "typo.zarr does not exist"),
         ("fit x.zarr -k 3001 -o new.zarr", 1, "fewer than the 3001 components"),
         ("fit bad.npy -k 3 -o new.zarr", 1, "bad.npy has an infinite value at row 2999, column 1"),
+        ("convert bad.npy -o new.zarr", 1, "bad.npy has an infinite value at row 2999, column 1"),
         ("fit bad.npy -k 3 -o run.zarr --force", 1, "an infinite value"),
         ("fit x.zarr -k 3 -o new.zarr --memory 1MB", 1, "Raise --memory"),
         ("fit x.zarr -k 4 -o run.zarr", 1, r"components \(-k\) 3, not 4"),
@@ -195,3 +196,17 @@ def test_a_log_gets_timestamped_lines_and_a_terminal_a_bar(fields):
 def test_help_imports_nothing_heavy():
     script = "import sys, bigmm.cli.main; assert not {'numpy', 'dask', 'zarr', 'numba'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_tables_are_read_and_written_without_importing_pandas(fields):
+    pd.DataFrame(X[:1], columns=["a", "b", "c"]).to_csv("one.csv", index=False)
+    commands = "convert one.csv -o one.parquet", "predict run.zarr one.parquet -o labels.csv"
+    commands += ("anomalies run.zarr one.csv -o odd.parquet",)
+    script = (
+        "import sys, bigmm.cli.main as cli\n"
+        "for command in sys.argv[1:]: cli.main(command.split(), standalone_mode=False)\n"
+        "assert 'pandas' not in sys.modules"
+    )
+    done = subprocess.run([sys.executable, "-c", script, *commands], capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert "Wrote 1 row to labels.csv" in done.stdout

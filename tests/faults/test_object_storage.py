@@ -17,8 +17,7 @@ import pytest
 import zarr
 
 import bigmm
-from bigmm.storage.files import encode_png
-from bigmm.storage.places import write_file
+from bigmm.storage.files import encode_png, write_file
 from tests.faults.conftest import FIT
 from tests.faults.jobs import SELDOM, At, Now, frozen_at, hold_until, killed_at, launch, set_value, start, steps
 from tests.faults.s3 import KEY, SECRET, TOKEN

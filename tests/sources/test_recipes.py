@@ -7,7 +7,7 @@ import pytest
 
 import bigmm
 from bigmm.errors import InputError, SettingsError, StorageError
-from bigmm.sources.files import public
+from bigmm.sources.credentials import public
 from tests.sources.reading import assert_reads_as, read
 from tests.support import assert_same_model, clusters, parameters, run_json, snapshot
 

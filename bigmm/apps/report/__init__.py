@@ -7,7 +7,7 @@ from typing import Any
 from bigmm.apps.models import header_of
 from bigmm.errors import needing_extra
 from bigmm.fitting.records import Header
-from bigmm.sources.files import public
+from bigmm.sources.credentials import public
 from bigmm.sources.opening import as_input
 from bigmm.storage.files import OutputFile
 from bigmm.storage.runs import Run

@@ -10,7 +10,8 @@ import h5py
 import numpy as np
 
 from bigmm.errors import InputError
-from bigmm.sources.files import open_file, public
+from bigmm.sources.access import open_file
+from bigmm.sources.credentials import public
 from bigmm.sources.stores.npy import Header
 from bigmm.sources.stores.store import Reader, Store, Stored
 

@@ -13,8 +13,9 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from bigmm.errors import InputError
-from bigmm.sources.access import STREAM_READ
-from bigmm.sources.files import list_files, open_file, public
+from bigmm.sources.access import STREAM_READ, open_file
+from bigmm.sources.credentials import public
+from bigmm.sources.files import list_files
 from bigmm.sources.outages import ReadError
 from bigmm.sources.stores.store import Reader, Store, Stored
 

@@ -10,7 +10,8 @@ import zarr
 
 from bigmm.errors import InputError
 from bigmm.sources.access import locate, zarr_store
-from bigmm.sources.files import list_files, public
+from bigmm.sources.credentials import public
+from bigmm.sources.files import list_files
 from bigmm.sources.stores.store import Reader, Store, Stored
 
 

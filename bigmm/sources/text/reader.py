@@ -8,14 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from bigmm.errors import InputError
-from bigmm.sources.ahead import one_ahead
-from bigmm.sources.files import public
+from bigmm.sources.credentials import public
 from bigmm.sources.recipe import Reading
 from bigmm.sources.table import EMPTY, TEXT, Bookmark, Field, Piece, Table
 from bigmm.sources.text import cells, streams
 from bigmm.sources.text.layout import Layout, find_layout
 from bigmm.sources.text.numbers import NumberFormat
 from bigmm.sources.text.parsing import Parser
+from bigmm.sources.threads import one_ahead
 
 _HEAD_LINES, _HEAD_BYTES = 1000, 2**20
 _LATER_HEAD_LINES = 30  # for each of a set of files after the first, beyond where that one's rows began

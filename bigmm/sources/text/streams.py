@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from bigmm.errors import InputError
-from bigmm.sources.access import STREAM_READ
-from bigmm.sources.files import open_file, public
+from bigmm.sources.access import STREAM_READ, open_file
+from bigmm.sources.credentials import public
 
 LONGEST_LINE = 2**25  # bytes
 _CHUNK = 2**22

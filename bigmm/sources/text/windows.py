@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from bigmm.errors import InputError
-from bigmm.sources.files import locate
+from bigmm.sources.access import locate
 from bigmm.sources.table import Field, Piece
 from bigmm.sources.text import streams
 from bigmm.sources.text.parsing import Parser
