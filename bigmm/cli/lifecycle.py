@@ -1,7 +1,9 @@
 """What surrounds every command: signals, messages and exit codes."""
 
+import atexit
 import contextlib
 import functools
+import gc
 import json
 import logging
 import os
@@ -60,6 +62,7 @@ def _run(body: Callable[[options.Options, Display], Outcome], given: options.Opt
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, functools.partial(_stop, when_stopped))
     sys.unraisablehook = functools.partial(_stop_again, when_stopped)
+    atexit.register(gc.freeze)  # or Python would spend 0.2 s on collecting the libraries' objects as it ends
     display = choose_display(given["quiet"], given["verbose"])
     _route_messages(display, given["quiet"], given["verbose"])
     try:

@@ -32,9 +32,11 @@ def to_numpy(numbers: Any) -> np.ndarray:
 
 
 def to_arrow(values: Any, nulls: np.ndarray | None = None) -> Any:
-    """Of a NumPy vector of integers or floats. What is Arrow's already is returned as it is."""
+    """Of a NumPy vector. What is Arrow's already is returned as it is."""
     if not isinstance(values, np.ndarray):
         return values
+    if values.dtype.kind not in "iuf":  # such as booleans, which Arrow packs into bits
+        return pa.array(values, mask=nulls)
     values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
     validity = None if nulls is None else pa.py_buffer(np.packbits(~nulls, bitorder="little"))
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, pa.py_buffer(values)])

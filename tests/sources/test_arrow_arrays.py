@@ -16,5 +16,6 @@ def test_conversions_agree_with_those_of_arrow(rng, dtype, share_of_nulls):
         np.testing.assert_array_equal(to_numpy(part), part.to_numpy(zero_copy_only=False), strict=True)
 
 
-def test_texts_arrive_whole():
+def test_texts_and_flags_arrive_whole():
+    assert to_arrow(np.array([False, True, True])).to_pylist() == [False, True, True]
     assert texts_to_arrow(["µ", "", "a b"]).to_pylist() == ["µ", "", "a b"]
