@@ -40,7 +40,12 @@ _SAVED = "The work so far is saved; run the same command to carry on."
     click.option("--concentration", type=float, help="Of that prior; more favours more components.  [default: 1/K]"),
     click.option("--criterion", metavar="bic|aic|icl", default="bic", show_default=True, help="Chooses among several."),
     click.option("--algorithm", metavar="auto|em", default="auto", show_default=True, help="em is plain EM."),
-    click.option("--init", metavar="METHOD", default="auto", help="auto, kmeans, k-means++, random or hierarchical."),
+    click.option(
+        "--init",
+        metavar="METHOD",
+        default="auto",
+        help="auto, kmeans, k-means++, random, random_from_data or hierarchical.",
+    ),
     click.option("--init-model", metavar="RUN", help="Start from this model, and keep its component numbers."),
     click.option("--freeze", metavar="PART,...", help="Hold its weights, means or covariances; some as means:0,2..4."),
     click.option("--adapt", type=float, metavar="RELEVANCE", help="Adapt its means, or all but --freeze. Try 16."),

@@ -36,12 +36,11 @@ class Extremes:
             np.where(further, other.weights, self.weights),
         )
 
-    def far_beyond(self, sample: np.ndarray) -> np.ndarray:
-        """Which of these lie well outside a sample's range, each row once."""
+    def far_beyond(self, usual: "Extremes | None") -> np.ndarray:
+        """Which of these lie well outside the range of a sample, each row once."""
         far = np.arange(len(self.rows))
-        if len(sample):
-            reach = Extremes.of(sample).reach
-            far = far[self.reach > reach + np.tile(reach.reshape(2, -1).sum(0), 2) / 4]
+        if usual:
+            far = far[self.reach > usual.reach + np.tile(usual.reach.reshape(2, -1).sum(0), 2) / 4]
         return far[np.unique(self.numbers[far], return_index=True)[1]]
 
 
@@ -53,9 +52,11 @@ def _locate(rows: np.ndarray, extreme: np.ufunc) -> np.ndarray:
 
     # NumPy reduces long lines many times faster than short ones, so lay many rows side by side.
     (n_rows, d), fold = rows.shape, _FOLD if len(rows) >= _FOLD**2 else 1
-    body, tail = rows[: n_rows // fold * fold].reshape(-1, fold * d), np.arange(n_rows // fold * fold, n_rows)
-    found = []
-    for j, phase in enumerate(position(extreme.reduce(body).reshape(fold, d))[:MOST_COLUMNS]):
-        finalists = np.append(position(body[:, phase * d + j]) * fold + phase, tail)
-        found.append(finalists[position(rows[finalists, j])])
-    return np.array(found)
+    columns, n_whole = np.arange(min(d, MOST_COLUMNS)), n_rows // fold * fold
+    if fold == 1:
+        return position(rows[:, : len(columns)])
+    body = rows[:n_whole].reshape(-1, fold * d)
+    phases = position(extreme.reduce(body).reshape(fold, d)[:, columns])
+    leaders = position(body.take(phases * d + columns, axis=1)) * fold + phases
+    finalists = np.vstack([leaders, np.arange(n_whole, n_rows)[:, None].repeat(len(columns), 1)])
+    return finalists[position(rows[finalists, columns]), columns]

@@ -88,10 +88,10 @@ def _gives_views(dataset: Dataset) -> bool:
 
 
 @contextlib.contextmanager
-def open_session(resources: Resources, local: bool = False) -> Iterator[Session]:
+def open_session(resources: Resources) -> Iterator[Session]:
     with (
         one_blas_thread(),
-        contextlib.nullcontext() if local else find_cluster(resources) as cluster,
+        find_cluster(resources) as cluster,
         contextlib.closing(Session(resources, cluster)) as session,
     ):
         yield session

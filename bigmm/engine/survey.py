@@ -17,7 +17,7 @@ from bigmm.engine.sweeps import SEGMENT_BLOCKS
 from bigmm.errors import InputError, StorageError
 from bigmm.model.gaps import Gaps
 from bigmm.sources.dataset import Block, Blocks, Dataset
-from bigmm.sources.source import has_excess, no_weight
+from bigmm.sources.source import no_weight
 from bigmm.storage.encoding import checksum_of
 from bigmm.storage.journals import Journal
 from bigmm.storage.pace import Pace
@@ -93,7 +93,7 @@ def survey(
     if (tally := gathered.done.tally) is None:
         raise no_weight()
     _refuse_empty_columns(dataset, tally)
-    far = tally.extremes.far_beyond(room.filled().rows)
+    far = tally.extremes.far_beyond(sample.extremes() if len(sample := room.filled()) else None)
     room.add(tally.extremes.rows[far], tally.extremes.weights[far])
     digest = xxhash.xxh3_128_hexdigest(gathered.digests)
     return Survey(digest, tally.total_weight, tally.gaps, room.filled(n_rare=len(far)), was_read)
@@ -141,10 +141,12 @@ class _Gathered:
         return journal
 
     def _save(self, journal: Journal) -> None:
-        sample = self._room.filled()
+        sample, first = self._room.filled(), self._saved.n_sampled
         journal.append("digests", self.digests[_DIGEST_BYTES * self._saved.n_blocks :])
-        journal.append("rows", sample.rows[self._saved.n_sampled :])
-        journal.append("weights", sample.weights[self._saved.n_sampled :])
+        journal.append("rows", b"")  # there is a file even if the sample has no rows yet
+        for start, rows in sample.pieces():
+            journal.append("rows", rows[max(first - start, 0) :])
+        journal.append("weights", sample.weights[first:])
         journal.commit(self.done)
         self._saved = self.done
 
@@ -162,9 +164,7 @@ class _Surveyor:
     seed: int
 
     def __call__(self, block: Block) -> list[_Findings]:
-        rows, first = np.ascontiguousarray(block.rows, block.rows.dtype.newbyteorder("=")), block.place.row
-        if has_excess(rows):
-            raise block.fault()
+        rows, first = np.ascontiguousarray(block.checked_rows(), block.rows.dtype.newbyteorder("=")), block.place.row
         digest = xxhash.xxh3_128(rows.view(np.uint8).data)
         picked = pick_rows(first, first + len(rows), self.stride, self.seed) - first
         if block.weights is None:

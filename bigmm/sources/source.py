@@ -13,7 +13,6 @@ from bigmm.sources.outages import read_patiently
 Graph = dict[Any, Any]
 BlockTasks = Callable[[int], tuple[GraphNode, Graph]]  # block number -> its task, and what that depends on
 
-
 MOST_COLUMNS = 1_000_000
 LARGEST_VALUE = 1e120  # its square, summed over any number of rows, is finite
 
@@ -67,12 +66,12 @@ def refuse_non_matrix(name: str, shape: tuple[int, ...], dtype: np.dtype) -> Non
         raise InputError(f"{name} has shape {shape}, but a 2D array is needed. Reshape your data: {remedy}.")
     if not shape[1]:
         raise InputError(f"{name} has no columns: 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
-    if shape[1] > MOST_COLUMNS:
-        raise too_wide(name, shape[1])
+    refuse_too_wide(name, shape[1])
 
 
-def too_wide(name: str, n_columns: int) -> InputError:
-    return InputError(f"{name} has {n_columns:,} columns, and the limit is {MOST_COLUMNS:,}. Is it transposed?")
+def refuse_too_wide(name: str, n_columns: int) -> None:
+    if n_columns > MOST_COLUMNS:
+        raise InputError(f"{name} has {n_columns:,} columns, and the limit is {MOST_COLUMNS:,}. Is it transposed?")
 
 
 def no_weight() -> InputError:
@@ -86,10 +85,9 @@ def has_excess(rows: np.ndarray) -> bool:
     return max(-float(np.fmin.reduce(rows, None)), float(np.fmax.reduce(rows, None))) >= LARGEST_VALUE
 
 
-def find_excess(rows: np.ndarray) -> tuple[int, int]:
-    """The row and column of the first such value."""
-    row, column = np.argwhere(np.abs(rows, dtype=float) >= LARGEST_VALUE)[0].tolist()
-    return row, column
+def find_largest(rows: np.ndarray) -> tuple[int, int]:
+    """The row and column of the first value of the greatest magnitude."""
+    return divmod(int(np.nan_to_num(np.abs(rows, dtype=float), posinf=np.inf).argmax()), rows.shape[1])
 
 
 def describe_excess(value: Any) -> str:
