@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import sklearn.datasets
 from features import FEATURES, Bench, peer_fit, twin_in_float32, with_gaps
+from files import FORMATS
 from measuring import (
     bigmm_command,
     command,
@@ -151,8 +152,9 @@ def pass_with_gaps(form, dtype, n_gaps, n_rows):
 
 def streamed_pass(bench, source, memory):
     path = bench.file(source)
-    seconds = estimator_pass(bigmm.GaussianMixture, path, 3, 1, memory=memory, **bench.em)
-    return Finding(seconds, "read + pass", bench.read_seconds(path) + bench.pass_seconds, 1.2)
+    seconds = estimator_pass(bigmm.GaussianMixture, path, 4, 2, memory=memory, **bench.em)
+    bare = least_seconds(FORMATS[source][1], path, within=1)  # which leaves Parquet in columns
+    return Finding(seconds, "the library's plain read + pass", bare + bench.pass_seconds, 1.2)
 
 
 def growth(feature, tenth, bench, source, memory):

@@ -47,16 +47,15 @@ class Extremes:
 def _locate(rows: np.ndarray, extreme: np.ufunc) -> np.ndarray:
     """The row of each column's extreme, passing over gaps."""
 
-    def position(values: np.ndarray) -> np.ndarray:
-        return np.argmax(values == extreme.reduce(values), axis=0)
+    def position(lines: np.ndarray) -> np.ndarray:
+        return np.argmax(lines == extreme.reduce(lines, 1, keepdims=True), axis=1)
 
+    (n_rows, d), columns = rows.shape, np.arange(min(rows.shape[1], MOST_COLUMNS))
+    if n_rows < _FOLD**2:
+        return position(rows.T[: len(columns)])
     # NumPy reduces long lines many times faster than short ones, so lay many rows side by side.
-    (n_rows, d), fold = rows.shape, _FOLD if len(rows) >= _FOLD**2 else 1
-    columns, n_whole = np.arange(min(d, MOST_COLUMNS)), n_rows // fold * fold
-    if fold == 1:
-        return position(rows[:, : len(columns)])
-    body = rows[:n_whole].reshape(-1, fold * d)
-    phases = position(extreme.reduce(body).reshape(fold, d)[:, columns])
-    leaders = position(body.take(phases * d + columns, axis=1)) * fold + phases
-    finalists = np.vstack([leaders, np.arange(n_whole, n_rows)[:, None].repeat(len(columns), 1)])
-    return finalists[position(rows[finalists, columns]), columns]
+    body, tail = rows[: n_rows // _FOLD * _FOLD].reshape(-1, _FOLD * d), np.arange(n_rows // _FOLD * _FOLD, n_rows)
+    phases = position(extreme.reduce(body).reshape(_FOLD, d).T[columns])
+    leaders = position(np.ascontiguousarray(body.take(phases * d + columns, axis=1).T)) * _FOLD + phases
+    finalists = np.column_stack([leaders, np.tile(tail, (len(columns), 1))])
+    return finalists[columns, position(rows[finalists, columns[:, None]])]
