@@ -79,7 +79,7 @@ class PlainEM(Algorithm):
         climb, bounds = candidate.leader, candidate.bounds
         if self.settings.tol is not None:  # scikit-learn's rule, which sees each bound one M-step late
             return len(bounds) > 2 and abs(bounds[-2] - bounds[-3]) < self.settings.tol
-        tolerance = max(self.problem.tolerance, 1e-7)
+        tolerance = max(self.problem.tolerance(Size.of(climb.trial)), 1e-7)
         return climb.to_come is not None and max(climb.to_come, abs(climb.gained(1))) < tolerance
 
 
@@ -116,7 +116,7 @@ class Auto(Algorithm):
         return search.reopened(self.problem, candidate) or self._descended(candidate)
 
     def has_converged(self, candidate: Candidate) -> bool:
-        return candidate.leader.has_converged(self.problem.tolerance)
+        return candidate.leader.has_converged(self.problem.tolerance(Size.of(candidate.leader.trial)))
 
     def _needs_no_acceleration(self, candidate: Candidate) -> bool:
         """For one plain Gaussian EM's step is exact, gaps aside. Adaptation's prior makes it nearly so."""
@@ -136,7 +136,7 @@ class Auto(Algorithm):
         stride = self.problem.ladder.strides[candidate.level]
         if climb.n_steps >= (100 if candidate.search or stride == 1 else min(300, 16 * stride)):
             return True
-        if candidate.search and search.is_hopeless(self.problem, climb, candidate.search.best, candidate.level):
+        if search.is_hopeless(self.problem, climb, candidate):
             return True
         tolerance = self._sample_tolerance(candidate)
         is_done = climb.to_come is not None and climb.to_come < tolerance / 1000

@@ -16,7 +16,8 @@ from bigmm.model.summaries import Summary
 
 _MOST_WORK = 2e8  # multiply-adds in one step
 _DRAWS_PER_PARAMETER, _LEAST_DRAWS = 10, 2048
-_STEPS = 8
+_MOST_STEPS = 8
+_SETTLED = 1e-3  # a step's squared length, as a share of that of the whole change
 
 
 def joined(batch: Summary, stream: Stream, rule: Rule, seed: int) -> Summary:
@@ -33,12 +34,19 @@ def joined(batch: Summary, stream: Stream, rule: Rule, seed: int) -> Summary:
         return replace(found, counts=found.counts * sign * stream.weight / n_drawn)
 
     as_before, corrected = shared_out(model, -1), summary
-    for _ in range(_STEPS):
+    for _ in range(_MOST_STEPS):
         trial = summary + shared_out(rule.estimate(corrected), 1) + as_before
         if not _is_near(trial, summary):
             break
-        corrected = trial
+        corrected, earlier = trial, corrected
+        if _squared_change(model, earlier.means, trial) < _SETTLED * _squared_change(model, model.means, trial):
+            break
     return corrected
+
+
+def _squared_change(model: Mixture, means: np.ndarray, summary: Summary) -> float:
+    shifts = summary.means - means
+    return float(summary.counts @ np.vecdot(shifts, model.form.apply_precisions(model.precisions, shifts)))
 
 
 def _is_near(trial: Summary, summary: Summary) -> bool:

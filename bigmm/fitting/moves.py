@@ -4,42 +4,27 @@ Both are priced on EM's lower bound, holding the other components' responsibilit
 move whose split gains more than its merge loses is all but certain to raise the likelihood.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from bigmm.fitting.starts import Starter, group_moments, regularised
+from bigmm.fitting.partitions import neighbours
+from bigmm.fitting.splitting import Members, Split, entropy, priced_splits, typical_factor
+from bigmm.fitting.starts import Starter
 from bigmm.model.evaluation import Evaluator
-from bigmm.model.gaps import filled, has_gaps
+from bigmm.model.forms import FORMS
 from bigmm.model.mixture import Mixture
 
 _LEAST_SHARE = 0.02  # a row with less of a component's responsibility is no member of it
-_SPLIT_STEPS = 4
-_CUT_LOSS = 0.007  # what a true Gaussian, cut in two, still loses a row after those steps
-_FAR_OUT = 25  # times the mean squared distance
 _NEIGHBOURS = 2
-
-
-class _Members(NamedTuple):
-    indices: np.ndarray
-    shares: np.ndarray
-
-
-class Split(NamedTuple):
-    gain: float
-    k: int
-    halves: Mixture
 
 
 class Merge(NamedTuple):
     loss: float
     i: int
     j: int
-    mean: np.ndarray
-    covariance: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -52,16 +37,19 @@ class Move:
         """In mean log-likelihood."""
         return sum(split.gain for split in self.splits) - sum(merge.loss for merge in self.merges)
 
+    @property
+    def is_long_shot(self) -> bool:
+        """Whether it loses several times what it gains, as every move does once separate clusters are all found."""
+        return -self.gain > 3 * sum(abs(split.gain) for split in self.splits)
+
 
 def priced(model: Mixture, starter: Starter, rng: np.random.Generator, vary: bool) -> tuple[list[Merge], list[Split]]:
     """Merges and splits, best first. Splits follow each component's longest axis, or with `vary` a random one."""
-    members = _members(model, starter.sample.rows)
+    members = _members(model, starter)
     model = model if model.form is starter.form else model.as_plain(starter.form.correlated)
-    typical = np.average(model.expanded, axis=0, weights=model.weights)
-    attempts = (_splits(model, k, own, typical, starter, rng, vary) for k, own in enumerate(members))
-    splits = sorted(chain.from_iterable(attempts), key=lambda split: -split.gain)
-    merges = _merges(model, members, typical, starter) if model.n_components > 1 else []
-    return sorted(merges, key=lambda merge: merge.loss), splits
+    splits = priced_splits(model, members, starter, rng, vary)
+    merges = _merges(model, members, starter) if model.n_components > 1 else []
+    return sorted(merges, key=lambda merge: merge.loss), sorted(splits, key=lambda split: -split.gain)
 
 
 def ranked(merges: Sequence[Merge], splits: Sequence[Split], most: int) -> list[Move]:
@@ -77,32 +65,41 @@ def ranked(merges: Sequence[Merge], splits: Sequence[Split], most: int) -> list[
 
 
 def moved(model: Mixture, move: Move, starter: Starter) -> Mixture:
-    """Second halves take the places that merges free, and then new ones."""
-    k, freed = model.n_components, [merge.j for merge in move.merges]
-    places = [*freed, *range(k, k + len(move.splits) - len(freed))]
     if model.form is not starter.form:
-        return starter.model(_moved_labels(model, move, places, starter.sample.rows), k)
-    slots = np.arange(k + len(places) - len(freed)) % k
-    weights, means, expanded = model.weights[slots], model.means[slots], model.expanded[slots]
-    for merge in move.merges:
-        weights[merge.i] += weights[merge.j]
-        means[merge.i], expanded[merge.i] = merge.mean, merge.covariance
-    for split, place in zip(move.splits, places, strict=False):
-        pair = [split.k, place]
-        weights[pair] = weights[split.k] * split.halves.weights
-        means[pair], expanded[pair] = split.halves.means, split.halves.expanded
-    weights, means, expanded = (np.delete(part, freed[len(move.splits) :], 0) for part in (weights, means, expanded))
-    return starter.rule.constrained(model.form, weights, means, model.form.pool(expanded, weights))
+        return starter.model(_moved_labels(model, move, starter), model.n_components)
+    pairs = np.array([(merge.i, merge.j) for merge in move.merges], int).reshape(-1, 2)
+    kept = model.reordered(np.delete(np.arange(model.n_components), [*pairs.flat, *(s.k for s in move.splits)]))
+    parts = [kept, *(_merged(model, pair) for pair in pairs), *(split.halves(model, starter) for split in move.splits)]
+    weights, means = np.concatenate([part.weights for part in parts]), np.concatenate([part.means for part in parts])
+    if model.form.layout == "tied":
+        covariances = sum(part.weights.sum() * part.covariances for part in parts) / weights.sum()
+    else:
+        covariances = np.concatenate([part.covariances for part in parts])
+    return starter.rule.constrained(model.form, weights, means, covariances)
 
 
-def _moved_labels(model: Mixture, move: Move, places: list[int], rows: np.ndarray) -> np.ndarray:
+def _merged(model: Mixture, pair: np.ndarray) -> Mixture:
+    """One component with the weight and the moments of two."""
+    weights = np.maximum(model.weights[pair], 1e-100)
+    shares = weights / weights.sum()
+    means, covariances = shares[None] @ model.means[pair], _joint_covariances(model, *pair[:, None], shares[1:])
+    return Mixture(model.covariance_type, weights.sum(keepdims=True), means, model.form.pool(covariances, np.ones(1)))
+
+
+def _joint_covariances(model: Mixture, i: np.ndarray, j: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """Of components i and j together, of which j makes up `share`. They are expanded."""
+    form, expanded = FORMS[model.covariance_type], model.expanded
+    part, between = form.per_component(share), form.outer(model.means[j] - model.means[i])
+    return (1 - part) * expanded[i] + part * expanded[j] + part * (1 - part) * between
+
+
+def _moved_labels(model: Mixture, move: Move, starter: Starter) -> np.ndarray:
     """A move that was priced in a stand-in form, carried out on the rows instead."""
-    labels = Evaluator(model).scores(rows).labels
-    for merge in move.merges:
+    labels = Evaluator(model, starter.single).scores(starter.sample.rows).labels
+    for merge, split in zip(move.merges, move.splits, strict=True):
         labels[labels == merge.j] = merge.i
-    for split, place in zip(move.splits, places, strict=True):
-        if len(own := np.flatnonzero(labels == split.k)):
-            labels[own[Evaluator(split.halves).scores(rows[own]).labels == 1]] = place
+        second = split.indices[split.shares[1] > split.shares[0]]
+        labels[second[labels[second] == split.k]] = merge.j
     return labels
 
 
@@ -119,112 +116,43 @@ def _every_sure_swap(merges: Sequence[Merge], splits: Sequence[Split]) -> Move:
     return move
 
 
-def _members(model: Mixture, rows: np.ndarray) -> list[_Members]:
-    evaluator, step, found = Evaluator(model), max(2**19 // model.n_components, 1), []
+def _members(model: Mixture, starter: Starter) -> list[Members]:
+    evaluator, rows, found = Evaluator(model, starter.single), starter.sample.rows, []
+    step = max(2**18 // model.n_components, 256)
     for start in range(0, len(rows), step):
         shares = evaluator.scores(rows[start : start + step], with_probabilities=True).probabilities
-        indices, components = np.nonzero(shares > _LEAST_SHARE)
+        indices, components = np.divmod(np.flatnonzero(shares > _LEAST_SHARE), model.n_components)
         found.append((components, start + indices, shares[indices, components]))
     components, indices, shares = map(np.concatenate, zip(*found, strict=True))
     ends = np.bincount(components, minlength=model.n_components).cumsum()
-    return [_Members(indices[own], shares[own]) for own in np.split(components.argsort(kind="stable"), ends[:-1])]
+    return [Members(indices[own], shares[own]) for own in np.split(components.argsort(kind="stable"), ends[:-1])]
 
 
-def _whitened(model: Mixture, rows: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    factor = model.form.factors(model.form.roots(covariance))
-    return rows @ factor if model.form.correlated else rows * factor
-
-
-def _splits(
-    model: Mixture,
-    k: int,
-    members: _Members,
-    typical: np.ndarray,
-    starter: Starter,
-    rng: np.random.Generator,
-    vary: bool,
-) -> Iterator[Split]:
-    """Cut a component's members through the middle and, if some lie far out, between those and the rest."""
-    if len(members.indices) < 2:
-        return
-    rows = starter.sample.rows.take(members.indices, axis=0)
-    weights = starter.sample.weights[members.indices] * members.shares
-    points = _whitened(
-        model, filled(rows - model.means[k], 0), model.expanded[k] if vary and rng.random() < 0.5 else typical
-    )
-    distances = np.einsum("ij,ij->i", points, points)
-    cuts = [_bisect(points, weights, distances, rng, n_powers=0 if vary else 4)]
-    if distances.max() > _FAR_OUT * np.average(distances, weights=weights):
-        cuts.append(points @ points[distances.argmax()] > distances.max() / 2)
-    for cut in cuts:
-        if cut.any() and not cut.all():
-            gain, halves = _fit_halves(rows, weights, cut.astype(int), starter)
-            yield Split(gain / starter.sample.weights.sum(), k, halves)
-
-
-def _fit_halves(rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, starter: Starter) -> tuple[float, Mixture]:
-    """Two components, and how much better they do than the best single one."""
-    form, rule = starter.form, starter.rule
-    whole = regularised(form, rule, *group_moments(form, rows, weights, 0 * labels, 1))
-    halves = regularised(form, rule, *group_moments(form, rows, weights, labels, 2))
-    for _ in range(_SPLIT_STEPS):
-        if has_gaps(rows):  # then even one component takes steps to fit
-            whole = rule(whole, Evaluator(whole).statistics(rows, weights))
-        statistics = Evaluator(halves).statistics(rows, weights)
-        if starter.columns.collapsed(update := rule(halves, statistics), rule.ridge).any():
-            break
-        halves = update
-    gain = statistics.log_likelihood - Evaluator(whole).statistics(rows, weights).log_likelihood
-    return gain + _CUT_LOSS * weights.sum(), halves
-
-
-def _bisect(
-    points: np.ndarray, weights: np.ndarray, distances: np.ndarray, rng: np.random.Generator, n_powers: int
-) -> np.ndarray:
-    """Cut along the direction of an outlying point, turned towards the longest axis by power iterations."""
-    odds = (weights * distances).cumsum()
-    outlier = points[min(odds.searchsorted(rng.random() * odds[-1]), len(points) - 1)]
-    axis = outlier
-    for _ in range(n_powers):
-        axis = (weights * (points @ axis)) @ points
-        axis /= abs(axis).max() or 1
-    along = points @ axis
-    labels = along > outlier @ axis / 2
-    for _ in range(3):  # 2-means along that line
-        totals = np.bincount(labels, weights, 2)
-        if totals.all():
-            labels = along > (np.bincount(labels, weights * along, 2) / totals).mean()
-    return labels
-
-
-def _merges(model: Mixture, members: list[_Members], typical: np.ndarray, starter: Starter) -> list[Merge]:
+def _merges(model: Mixture, members: list[Members], starter: Starter) -> list[Merge]:
     """Price merging each component with its nearest neighbours, into one with the same moments."""
-    form, row_weights, means = starter.form, starter.sample.weights, _whitened(model, model.means, typical)
-    neighbours = (((means - mean) ** 2).sum(1).argsort()[: _NEIGHBOURS + 1] for mean in means)
-    i, j = np.array(sorted({(min(a, b), max(a, b)) for a, near in enumerate(neighbours) for b in near if a != b})).T
-    weights, gaps = np.maximum(model.weights, 1e-100), model.means[j] - model.means[i]
-    share = weights[j] / (weights[i] + weights[j])
-    part, expanded = form.per_component(share), model.expanded
-    covariances = (1 - part) * expanded[i] + part * expanded[j] + part * (1 - part) * form.outer(gaps)
-    if form.name == "spherical":
-        covariances = np.broadcast_to(covariances.mean(1, keepdims=True), covariances.shape)
-    volumes = np.log(model.widths).sum(1)
-    merged_volumes = np.linalg.slogdet(covariances)[1] / 2 if form.correlated else np.log(covariances).sum(1) / 2
-    widening = weights[i] * (merged_volumes - volumes[i]) + weights[j] * (merged_volumes - volumes[j])
-    coding = (weights[i] + weights[j]) * _entropy(share)
+    row_weights, weights = starter.sample.weights, np.maximum(model.weights, 1e-100)
+    factor, centred = typical_factor(model), model.means - starter.columns.centres
+    whitened = centred @ factor if model.form.correlated else centred * factor
+    i, j = neighbours(whitened, _NEIGHBOURS).T
+    share, volumes = weights[j] / (weights[i] + weights[j]), np.log(model.widths).sum(1)
+    if model.form.layout == "tied":  # which a merge changes by a matrix of rank one
+        merged = volumes[i] + np.log1p(share * (1 - share) * ((whitened[i] - whitened[j]) ** 2).sum(1)) / 2
+    else:
+        merged = _log_volumes(model, model.form.pool(_joint_covariances(model, i, j, share), share))
+    widening = weights[i] * (merged - volumes[i]) + weights[j] * (merged - volumes[j])
+    coding = (weights[i] + weights[j]) * entropy(share)
     overlaps = np.array([_overlap(members[a], members[b], row_weights) for a, b in zip(i, j, strict=True)])
-    losses = widening - coding + overlaps / row_weights.sum()
-    centres = model.means[i] + share[:, None] * gaps
-    return list(map(Merge, losses, i.tolist(), j.tolist(), centres, covariances))
+    return list(map(Merge, widening - coding + overlaps / row_weights.sum(), i.tolist(), j.tolist()))
 
 
-def _overlap(one: _Members, other: _Members, row_weights: np.ndarray) -> float:
+def _log_volumes(model: Mixture, covariances: np.ndarray) -> np.ndarray:
+    if model.form.correlated:
+        return np.linalg.slogdet(covariances)[1] / 2
+    return np.log(model.form.expand(covariances, len(covariances), model.n_features)).sum(1) / 2
+
+
+def _overlap(one: Members, other: Members, row_weights: np.ndarray) -> float:
     """The entropy of the choice between two components, summed over the rows that they share."""
     both, ours, theirs = np.intersect1d(one.indices, other.indices, assume_unique=True, return_indices=True)
     total = one.shares[ours] + other.shares[theirs]
-    return float(row_weights[both] @ (total * _entropy(one.shares[ours] / total)))
-
-
-def _entropy(share: np.ndarray) -> np.ndarray:
-    share = np.clip(share, 1e-15, 1 - 1e-15)
-    return -share * np.log(share) - (1 - share) * np.log1p(-share)
+    return float(row_weights[both] @ (total * entropy(one.shares[ours] / total)))

@@ -1,18 +1,21 @@
 """Ways to cut weighted, centred points into k groups by Euclidean distance. Each returns every point's label."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bigmm.engine.samples import Sample
-from bigmm.model.evaluation import Evaluator
 from bigmm.model.gaps import filled
-from bigmm.model.mixture import Mixture
-from bigmm.model.statistics import Statistics
+
+if TYPE_CHECKING:
+    from bigmm.kernels.nearest import Clusters, Points
 
 _LLOYD_STEPS = 20
 _MOST_SWAP_ROUNDS = 20
-_SWAP_WORK = 4e8  # rounds x points x columns x centres: a few seconds
+_PIECE_VALUES = 2**16  # laid out at once, so that they stay in cache
+_PARTNERS = 4  # that each cluster may be merged with
+_SWAP_WORK = 4e9  # rounds x points x columns x centres: about a second
 
 
 def kmeans_plus_plus(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
@@ -21,9 +24,12 @@ def kmeans_plus_plus(points: Sample, k: int, rng: np.random.Generator) -> np.nda
 
 def kmeans(points: Sample, k: int, rng: np.random.Generator, n_swap_rounds: int = 0) -> np.ndarray:
     few = points.at_most(max(8192, 200 * min(k, 100), 40 * k), int(rng.integers(2**32)))
-    best, n_failures = _lloyd(few, _greedy_centres(few, k, rng)), 0
+    laid_out = _laid_out(few.rows, few.weights)
+    best, n_failures = _lloyd(laid_out, _greedy_centres(few, k, rng)), 0
     for _ in range(min(n_swap_rounds, int(_SWAP_WORK / (few.rows.size * k)))):
-        trial = _lloyd(few, _swapped(best, n_failures, rng))
+        if (centres := _swapped(best, n_failures, rng)) is None:
+            break
+        trial = _lloyd(laid_out, centres)
         if trial.second.sum() < 0.999 * best.second.sum():
             best, n_failures = trial, 0
         elif (n_failures := n_failures + 1) > k // 32:
@@ -71,61 +77,73 @@ def hierarchical(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray
 
 
 def nearest(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    return _hard_assigner(centres).scores(rows).labels
+    step = max(_PIECE_VALUES // rows.shape[1], 64)
+    return np.concatenate([_laid_out(rows[at : at + step]).labels(centres) for at in range(0, len(rows), step)])
 
 
-def _hard_assigner(centres: np.ndarray) -> Evaluator:
-    """k-means is EM with a vanishing variance, so the pass's own kernel serves."""
-    k = len(centres)
-    return Evaluator(Mixture("diag", np.full(k, 1 / k), centres, np.full(centres.shape, 1e-20)))
+def _laid_out(rows: np.ndarray, weights: np.ndarray | float = 1.0) -> "Points":
+    from bigmm.kernels.nearest import Points  # Numba is slow to import
+
+    return Points.of(rows, weights)
 
 
-def _lloyd(points: Sample, centres: np.ndarray) -> Statistics:
+def _lloyd(points: "Points", centres: np.ndarray) -> "Clusters":
     cost = np.inf
     for _ in range(_LLOYD_STEPS):
-        statistics = _hard_assigner(centres).statistics(points.rows, points.weights)
-        centres = centres + statistics.first / np.maximum(statistics.counts, 1e-300)[:, None]
-        cost, earlier = statistics.second.sum(), cost
+        clusters = points.clusters(centres)
+        centres = centres + clusters.first / np.maximum(clusters.counts, 1e-300)[:, None]
+        cost, earlier = clusters.second.sum(), cost
         if cost >= 0.997 * earlier:
             break
-    return statistics
+    return clusters
 
 
-def _swapped(clusters: Statistics, n_skipped: int, rng: np.random.Generator) -> np.ndarray:
-    """Merge the cheapest pairs by Ward's measure, to split the clusters with the most spread along one axis."""
+def _swapped(clusters: "Clusters", n_skipped: int, rng: np.random.Generator) -> np.ndarray | None:
+    """Merge the cheapest pairs by Ward's measure, to split the clusters with the most spread along one axis.
+
+    None if every merge costs far more than any cluster's whole spread.
+    """
     centres, sizes = clusters.centres.copy(), np.maximum(clusters.counts, 1e-100)
-    norms = (centres**2).sum(1)
-    costs = (norms[:, None] + norms - 2 * centres @ centres.T) / (1 / sizes[:, None] + 1 / sizes)
-    np.fill_diagonal(costs, np.inf)
-    gains = clusters.second.max(1) * 2 / np.pi  # of halving a Gaussian
+    pairs = neighbours(centres, _PARTNERS)
+    costs = ((centres[pairs[:, 0]] - centres[pairs[:, 1]]) ** 2).sum(1) / (1 / sizes[pairs]).sum(1)
+    if costs.min() > 2 * clusters.second.sum(1).max():
+        return None
+    gains, is_free = clusters.second.max(1) * 2 / np.pi, np.ones(len(sizes), bool)  # gains of halving a Gaussian
     for n_swaps, k in enumerate(np.argsort(-gains)[n_skipped:]):
-        if np.isinf(costs[k]).all():
+        if not is_free[k]:
             continue
-        costs[k] = costs[:, k] = np.inf
-        i, j = np.unravel_index(costs.argmin(), costs.shape)
-        if costs[i, j] == np.inf or (n_swaps and 1.5 * costs[i, j] > gains[k]):
+        is_free[k] = False
+        costs[~is_free[pairs].all(1)] = np.inf
+        cost, pair = costs.min(), pairs[costs.argmin()]
+        if cost == np.inf or (n_swaps and 1.5 * cost > gains[k]):
             break
-        costs[[i, j]] = costs[:, [i, j]] = np.inf
+        is_free[pair] = False
         offset = np.sqrt(clusters.second[k] / sizes[k]) * rng.choice([-0.5, 0.5], centres.shape[1])
-        centres[i] = np.average(centres[[i, j]], axis=0, weights=sizes[[i, j]])
-        centres[j], centres[k] = centres[k] + offset, centres[k] - offset
+        merged = sizes[pair] @ centres[pair] / sizes[pair].sum()
+        centres[[*pair, k]] = merged, centres[k] + offset, centres[k] - offset
     return centres
 
 
-def _greedy_centres(points: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
+def neighbours(centres: np.ndarray, count: int) -> np.ndarray:
+    """(pairs, 2): each centre with each of the `count` nearest to it. A pair comes once, with its lower index first."""
+    k, norms, found = len(centres), (centres**2).sum(1), []
+    for own in np.array_split(np.arange(k), k * k // 2**20 + 1):
+        distances = norms - 2 * centres[own] @ centres.T
+        distances[np.arange(len(own)), own] = np.inf
+        for _ in range(min(count, k - 1)):
+            other = distances.argmin(1)
+            distances[np.arange(len(own)), other] = np.inf
+            found.append(np.minimum(own, other) * k + np.maximum(own, other))
+    return np.column_stack(np.divmod(np.unique(np.concatenate(found)), k))
+
+
+def _greedy_centres(sample: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
     """k-means++, where each centre is the best of several drawn in proportion to squared distance."""
-    points = points.at_most(max(4096, 20 * k), int(rng.integers(2**32)))
-    rows, weights = filled(points.rows, 0), points.weights
-    norms, n_drawn = np.einsum("ij,ij->i", rows, rows), 2 + int(2 * math.log(k))
-    distances, chosen = np.full(len(rows), np.inf), list[int]()
+    sample = sample.at_most(max(4096, 20 * k), int(rng.integers(2**32)))
+    points, n_drawn = _laid_out(filled(sample.rows, 0), sample.weights), 2 + int(2 * math.log(k))
+    distances, chosen = np.full(len(points.weights), np.inf), list[int]()
     for _ in range(k):
-        odds = (weights * distances if chosen else weights).cumsum()
-        drawn = np.minimum(np.searchsorted(odds, rng.random(n_drawn if chosen else 1) * odds[-1]), len(rows) - 1)
-        options = -2 * rows[drawn] @ rows.T
-        options += norms
-        options += norms[drawn, None]
-        np.clip(options, 0, distances, out=options)
-        best = (options @ weights).argmin()
-        distances = options[best]
-        chosen.append(drawn[best])
-    return rows[chosen]
+        odds = (points.weights * distances if chosen else points.weights).cumsum()
+        drawn = np.minimum(np.searchsorted(odds, rng.random(n_drawn if chosen else 1) * odds[-1]), len(sample) - 1)
+        chosen.append(drawn[points.best_addition(points.rows[drawn], distances)])
+    return points.rows[chosen]

@@ -17,6 +17,8 @@ from bigmm.fitting.updates import Rule, floor_below
 from bigmm.model.forms import Form
 from bigmm.model.mixture import Mixture
 
+_SMALL_MODEL_WORK = 500  # multiply-adds a row
+
 
 def model_sizes(settings: Settings, n_features: int) -> list[Size]:
     settings.check_for(n_features)
@@ -31,14 +33,15 @@ class Problem:
     total_weight: float
     single: bool
     samples: dict[int, Sample]  # by level; empty on a resume that is past them
-    _cache: dict[object, Starter] = field(default_factory=dict)
+    _starters: dict[tuple[Form, int], Starter] = field(default_factory=dict)
+    _rules: dict[Form, Rule] = field(default_factory=dict)
 
-    @property
-    def tolerance(self) -> float:
-        """By default, tighter on small data, where steps are cheap."""
+    def tolerance(self, size: Size) -> float:
+        """By default, tighter where steps are cheap: on few rows, with a small model."""
         if self.settings.tol is not None:
             return self.settings.tol
-        return self.slack or min(max(1e-5 * (self.ladder.n_rows / 1e6) ** 2, 1e-7 if self.single else 1e-11), 1e-5)
+        cost = self.ladder.n_rows / 1e6 * max(size.work / _SMALL_MODEL_WORK, 1)
+        return self.slack or min(max(1e-5 * cost**2, 1e-7 if self.single else 1e-11), 1e-5)
 
     @property
     def slack(self) -> float:
@@ -52,7 +55,9 @@ class Problem:
         return self.columns.local_scales if self.settings.prior and self.settings.algorithm == "auto" else None
 
     def rule(self, form: Form) -> Rule:
-        return rule_for(self.settings, self.floor(form), self.total_weight, self.prior_scales)
+        if form not in self._rules:
+            self._rules[form] = rule_for(self.settings, self.floor(form), self.total_weight, self.prior_scales)
+        return self._rules[form]
 
     def floor(self, form: Form) -> np.ndarray:
         """The few rows that a model is adapted to say less about the columns than the model does."""
@@ -75,13 +80,13 @@ class Problem:
 
     def starter(self, size: Size) -> Starter:
         """Only the latest is kept, since each holds a float64 copy of its sample."""
-        if (key := (size.form, self.search_level(size))) not in self._cache:
+        if (key := (size.form, self.search_level(size))) not in self._starters:
             sample = self.samples[key[1]]
             rows = np.ascontiguousarray(sample.rows, float)
             widened = Sample(rows, sample.weights / sample.weights.mean(), sample.n_rare)
-            self._cache.clear()
-            self._cache[key] = starter_for(size.form, widened, self.columns, self.settings)
-        return self._cache[key]
+            self._starters.clear()
+            self._starters[key] = starter_for(size.form, widened, self.columns, self.settings, self.single)
+        return self._starters[key]
 
     def rng(self, size: Size, restart: int, *stream: int) -> np.random.Generator:
         """A candidate's random numbers do not depend on which others are fitted beside it."""

@@ -29,10 +29,12 @@ def first_climbs(problem: Problem, size: Size, restart: int) -> tuple[Climb, ...
     starter, k = problem.starter(size), size.n_components
     if k == 1:
         return _climbs_from(problem, [starter.model(np.zeros(len(starter.sample), int), k)])
-    rng, distinct = problem.rng(size, restart), {}
+    rng, distinct, metrics = problem.rng(size, restart), dict[bytes, np.ndarray](), starter.metrics
     is_costly = len(starter.sample) * size.work > _COSTLY_STEP
-    for metric in (starter.metrics * MOST_CLIMBS)[: 2 if is_costly else 3 if size.form.correlated else MOST_CLIMBS]:
-        labels = starter.labels(problem.settings.init, k, metric, rng)
+    for n_tried in range(2 if is_costly else 3 if size.form.correlated else MOST_CLIMBS):
+        if n_tried >= len(metrics) and len(distinct) < n_tried:  # two agree, so the clusters are plain to see
+            break
+        labels = starter.labels(problem.settings.init, k, metrics[n_tried % len(metrics)], rng)
         _, firsts, inverse = np.unique(labels, return_index=True, return_inverse=True)
         distinct[firsts[inverse].tobytes()] = labels
     return _climbs_from(problem, [starter.model(labels, k) for labels in distinct.values()])
@@ -47,15 +49,27 @@ def reopened(problem: Problem, candidate: Candidate) -> Candidate | None:
         return None
     spent = _allowance(problem.ladder.n_rows, size)  # so that one fruitless round ends it
     search = Search(climb, _merit(problem, climb, level), n_rounds=1, work=spent)
-    return _with_proposals(problem, replace(candidate, searched_level=level), search, climb.model)
+    return _with_proposals(problem, replace(candidate, searched_level=level), search)
 
 
-def is_hopeless(problem: Problem, climb: Climb, best: Climb | None, level: int) -> bool:
-    """At its present pace, the climb would need about a hundred steps to catch up."""
-    if best is None or climb.to_come is None:
+def is_hopeless(problem: Problem, climb: Climb, candidate: Candidate) -> bool:
+    """At its present pace, the climb would need about a hundred steps to catch up with the best so far.
+
+    Where steps are dear, the first starts are also judged so, by the highest among them.
+    """
+    if candidate.search is None or climb.to_come is None:
         return False
-    theirs, ours = (rival.objective - _upkeep(problem, rival.model, level) for rival in (best, climb))
-    return 30 * max(climb.gained(3), climb.to_come) < theirs - ours
+    best, level = candidate.search.best, candidate.level
+    if best is None and problem.ladder.rows(level) * Size.of(climb.model).work > _CHEAP_STEP:
+        best = max(
+            candidate.climbs, key=lambda rival: _height(problem, rival, level) - problem.unearned(rival.model, level)
+        )
+    pace = max(climb.gained(3), climb.to_come)
+    return best is not None and 30 * pace < _height(problem, best, level) - _height(problem, climb, level)
+
+
+def _height(problem: Problem, climb: Climb, level: int) -> float:
+    return climb.objective - _upkeep(problem, climb.model, level)
 
 
 def next_round(problem: Problem, candidate: Candidate, search: Search, tolerance: float) -> Candidate:
@@ -64,17 +78,22 @@ def next_round(problem: Problem, candidate: Candidate, search: Search, tolerance
     step_work = problem.ladder.rows(candidate.level) * size.work + _STEP_OVERHEAD
     step_work += _FACTOR_UPDATE * candidate.leader.model.n_parameters * bool(size.form.rank)
     work = search.work + step_work * sum(climb.n_steps + 1 for climb in candidate.climbs)
-    contenders = [climb for climb in candidate.climbs if not is_hopeless(problem, climb, search.best, candidate.level)]
+    contenders = [climb for climb in candidate.climbs if not is_hopeless(problem, climb, candidate)]
     search = replace(search, n_rounds=search.n_rounds + 1, n_failures=search.n_failures + 1, work=work)
     merits = {climb: _merit(problem, climb, candidate.level) for climb in contenders}
     if best := max(merits, key=merits.__getitem__, default=None):
         margin = max(tolerance, _luck(problem, best.model, candidate.level))
         if search.merit is None or merits[best] > search.merit + margin:
             search = replace(search, best=best, merit=merits[best], n_failures=0)
+    return _continued(problem, candidate, search)
+
+
+def _continued(problem: Problem, candidate: Candidate, search: Search) -> Candidate:
     assert search.best
+    size = Size.of(search.best.model)
     if size.n_components == 1 or _is_over(search, problem.ladder.n_rows, size):
         return replace(candidate, climbs=(search.best,), search=None)
-    return _with_proposals(problem, candidate, search, search.best.model)
+    return _with_proposals(problem, candidate, search)
 
 
 def _is_over(search: Search, n_rows: int, size: Size) -> bool:
@@ -110,21 +129,27 @@ def _luck(problem: Problem, model: Mixture, level: int) -> float:
     return model.n_parameters / model.n_components / problem.ladder.rows(level) * (2 if level == 1 else 0.5)
 
 
-def _with_proposals(problem: Problem, candidate: Candidate, search: Search, model: Mixture) -> Candidate:
-    size = Size.of(model)
+def _with_proposals(problem: Problem, candidate: Candidate, search: Search) -> Candidate:
+    assert search.best
+    model, size = search.best.model, Size.of(search.best.model)
     starter, rng = problem.starter(size), problem.rng(size, candidate.restart, candidate.level, search.n_rounds)
     proposals = (pruning.proposals if model.posterior else _proposals)(model, starter, rng, search.n_failures)
     pricing = 20 * len(starter.sample) * size.work + 5 * size.n_components * _STEP_OVERHEAD
     search = replace(search, work=search.work + pricing)
-    return replace(candidate, climbs=_climbs_from(problem, proposals), search=search)
+    if proposals:
+        return replace(candidate, climbs=_climbs_from(problem, proposals), search=search)
+    return _continued(
+        problem, candidate, replace(search, n_rounds=search.n_rounds + 1, n_failures=search.n_failures + 1)
+    )
 
 
 def _proposals(model: Mixture, starter: Starter, rng: np.random.Generator, n_failures: int) -> list[Mixture]:
     """After a fruitless round, splits take random axes; after two, lower-ranked moves get their turn."""
     k, depth = model.n_components, (n_failures // 2 + 1) * _MOVES_A_ROUND
     ranked = moves.ranked(*moves.priced(model, starter, rng, vary=n_failures % 2 == 1), depth) if k > 2 else []
-    proposals = [moves.moved(model, move, starter) for move in ranked[-_MOVES_A_ROUND:]]
-    while len(proposals) < _MOVES_A_ROUND + (k <= 4):  # with few components, few moves exist and starts are cheap
+    chosen, is_dear = ranked[-_MOVES_A_ROUND:], len(starter.sample) * Size.of(model).work > _CHEAP_STEP
+    proposals = [moves.moved(model, move, starter) for move in chosen if not (is_dear and move.is_long_shot)]
+    for _ in range(_MOVES_A_ROUND + (k <= 4) - len(chosen)):  # with few components, few moves exist
         metric = starter.metrics[rng.integers(len(starter.metrics))]
         proposals.append(starter.model(starter.labels("k-means++", k, metric, rng), k))
     return proposals

@@ -1,5 +1,6 @@
 """First models, from partitions of a sample."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -34,6 +35,7 @@ class Starter:
     columns: Columns
     form: PlainForm
     rule: Rule
+    single: bool  # whether the rows may be scored in float32
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -50,8 +52,7 @@ class Starter:
         return self.plain_model(labels, k)
 
     def plain_model(self, labels: np.ndarray, k: int) -> Mixture:
-        weights, means, expanded = group_moments(self.form, self.sample.rows, self.sample.weights, labels, k)
-        return regularised(self.form, self.rule, weights, means, expanded)
+        return _regularised(self.form, self.rule, *_group_moments(self.form, self.sample, labels, k))
 
     def complete(self, start: Start, k: int, method: str, rng: np.random.Generator) -> Mixture:
         """Fill in what the user left out of their own start."""
@@ -67,7 +68,8 @@ class Starter:
         if metric == "whitened":
             return filled(centred, 0) @ self._whitener
         varying = np.delete(scales, self.columns.constant)
-        return centred / (scales if metric == "scaled" or not varying.size else varying.max())
+        centred /= scales if metric == "scaled" or not varying.size else varying.max()
+        return centred
 
     @cached_property
     def _whitener(self) -> np.ndarray:
@@ -84,7 +86,7 @@ class FactorStarter(Starter):
 
     def model(self, labels: np.ndarray, k: int) -> Mixture:
         diagonal, rows = FORMS["diag"], self.sample.rows
-        weights, means, variances = group_moments(diagonal, rows, self.sample.weights, labels, k)
+        weights, means, variances = _group_moments(diagonal, self.sample, labels, k)
         variances = np.maximum(variances, self.factor_rule.floor)
         scales = np.sqrt(weights / weights.sum() @ variances)
         covariances = []
@@ -92,17 +94,17 @@ class FactorStarter(Starter):
             shares = self.sample.weights[labels == group] / weights[group]
             points = filled(rows[labels == group] - mean, 0) * np.sqrt(shares)[:, None] / scales
             covariances.append(_low_rank(variances[group], _principal_axes(points, self.rank) * scales))
-        return regularised(Factor(self.rank), self.factor_rule, weights, means, np.stack(covariances))
+        return _regularised(Factor(self.rank), self.factor_rule, weights, means, np.stack(covariances))
 
 
-def starter_for(form: Form, sample: Sample, columns: Columns, settings: Settings) -> Starter:
+def starter_for(form: Form, sample: Sample, columns: Columns, settings: Settings, single: bool) -> Starter:
     def rule(form: Form) -> Rule:
         return Rule(columns.floor(form), settings.reg_covar, settings.min_weight)
 
     if isinstance(form, PlainForm):
-        return Starter(sample, columns, form, rule(form))
+        return Starter(sample, columns, form, rule(form), single)
     stand_in = FORMS["full" if sample.rows.shape[1] <= _WIDEST_FULL_STAND_IN else "diag"]
-    return FactorStarter(sample, columns, stand_in, rule(stand_in), rule(form), form.rank)
+    return FactorStarter(sample, columns, stand_in, rule(stand_in), single, rule(form), form.rank)
 
 
 def _principal_axes(points: np.ndarray, count: int) -> np.ndarray:
@@ -122,22 +124,28 @@ def _low_rank(variances: np.ndarray, axes: np.ndarray) -> np.ndarray:
     return joined((variances - (loadings**2).sum(0))[None], loadings)
 
 
-def group_moments(
-    form: PlainForm, rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, k: int
+def _group_moments(
+    form: PlainForm, sample: Sample, labels: np.ndarray, k: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each group's weight, mean and covariance, the last drawn towards the typical one as if by one more row."""
+    """The groups' weights, means and covariances, the last drawn towards the typical one as if by one more row."""
     order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels, minlength=k)
-    totals, means, covariances = np.empty(k), np.empty((k, rows.shape[1])), []
-    for group, members in enumerate(np.split(order, sizes.cumsum()[:-1])):
-        chosen = members if len(members) else order[[group % len(order)]]
-        totals[group] = weights[chosen].sum()
-        shares, own = weights[chosen] / totals[group], rows.take(chosen, axis=0)
-        own = _filled_by_own_means(own, shares, rows)
-        means[group] = shares @ own
-        covariances.append(form.scatter(own - means[group], shares))
-    expanded = np.stack(covariances)
-    typical = np.average(expanded, axis=0, weights=totals)
-    return totals, means, expanded + (typical - expanded) / form.per_component(sizes + 1.0)
+    totals, means = np.empty(k), np.empty((k, sample.rows.shape[1]))
+
+    def scatters() -> Iterator[np.ndarray]:
+        for group, members in enumerate(np.split(order, sizes.cumsum()[:-1])):
+            chosen = members if len(members) else order[[group % len(order)]]
+            weights = sample.weights[chosen]
+            totals[group] = weights.sum()
+            own = _filled_by_own_means(sample.rows.take(chosen, axis=0), weights / totals[group], sample.rows)
+            means[group] = weights @ own / totals[group]
+            own -= means[group]
+            yield form.scatter(own, weights)
+
+    if form.layout == "tied":
+        return totals, means, sum(scatters()) / totals.sum()
+    sums = np.stack([*scatters()])
+    own, typical = sums / form.per_component(totals), sums.sum(0) / totals.sum()
+    return totals, means, form.pool(own + (typical - own) / form.per_component(sizes + 1.0), totals)
 
 
 def _filled_by_own_means(group: np.ndarray, shares: np.ndarray, everyone: np.ndarray) -> np.ndarray:
@@ -150,5 +158,5 @@ def _filled_by_own_means(group: np.ndarray, shares: np.ndarray, everyone: np.nda
     return filled(group, shares @ filled(group, 0) / seen)
 
 
-def regularised(form: Form, rule: Rule, weights: np.ndarray, means: np.ndarray, expanded: np.ndarray) -> Mixture:
-    return rule.constrained(form, weights, means, form.add_ridge(form.pool(expanded, weights), rule.ridge or 0.0))
+def _regularised(form: Form, rule: Rule, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> Mixture:
+    return rule.constrained(form, weights, means, form.add_ridge(covariances, rule.ridge or 0.0))

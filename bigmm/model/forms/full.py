@@ -124,6 +124,9 @@ class Tied(Full):
     def spread(self, shifts: np.ndarray, weights: np.ndarray, factors: np.ndarray) -> np.ndarray:
         return self.scatter(shifts, weights / weights.sum())
 
+    def apply(self, matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        return vectors @ matrices.mT
+
     def information(self, weights: np.ndarray, d: int) -> np.ndarray | float:
         return 1.0
 
