@@ -1,6 +1,5 @@
 """How an estimator is fitted: to all rows at once, or batch by batch."""
 
-from collections.abc import Callable
 from numbers import Real
 from typing import Any, Self
 
@@ -8,8 +7,9 @@ from bigmm.errors import SettingsError
 from bigmm.estimators import reporting
 from bigmm.estimators.fitted import PathLike
 from bigmm.estimators.requesting import Requesting
-from bigmm.fitting import job, online, records
+from bigmm.fitting import job, records
 from bigmm.fitting.settings import Start
+from bigmm.fitting.streams import online
 from bigmm.sources.opening import Input, as_input
 from bigmm.storage.runs import Run
 
@@ -18,7 +18,7 @@ class MixtureEstimator(Requesting):
     verbose: int
     verbose_interval: int
     forgetting: float
-    callback: Callable[[Any, float], object] | None
+    callback: reporting.Callback | None
     checkpoint: PathLike | None
 
     _n_batches_to_skip = 0

@@ -1,12 +1,12 @@
 """The mixture of variational Bayes."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from bigmm.estimators.base import MixtureEstimator
 from bigmm.estimators.fitted import PathLike
+from bigmm.estimators.reporting import Callback
 from bigmm.fitting.priors import PriorRequest
 from bigmm.fitting.settings import Start
 from bigmm.model.mixture import Mixture
@@ -72,7 +72,7 @@ class BayesianGaussianMixture(MixtureEstimator):
         init_model: Any = None,
         freeze: Any = None,
         forgetting: float = 0.0,
-        callback: Callable[[Any, float], object] | None = None,
+        callback: Callback | None = None,
         checkpoint: PathLike | None = None,
         threads: int | None = None,
         memory: str | int | None = None,

@@ -1,12 +1,13 @@
 """The mixture of greatest likelihood."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, Self
 
 from bigmm.apps.models import header_of
 from bigmm.errors import SettingsError
 from bigmm.estimators.base import MixtureEstimator
 from bigmm.estimators.fitted import PathLike
+from bigmm.estimators.reporting import Callback
 from bigmm.fitting.results import Result
 from bigmm.model.mixture import Mixture
 
@@ -106,7 +107,7 @@ class GaussianMixture(MixtureEstimator):
         freeze: Any = None,
         adapt: float | None = None,
         forgetting: float = 0.0,
-        callback: Callable[[Any, float], object] | None = None,
+        callback: Callback | None = None,
         checkpoint: PathLike | None = None,
         threads: int | None = None,
         memory: str | int | None = None,

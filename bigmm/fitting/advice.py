@@ -9,6 +9,7 @@ from bigmm.fitting.problem import Problem
 from bigmm.fitting.results import Fitted
 from bigmm.fitting.settings import Settings
 from bigmm.model.mixture import Mixture
+from bigmm.sources.table import listed
 
 NOT_CONVERGED = "The fit did not converge"
 
@@ -47,8 +48,8 @@ def _light_component_warnings(mixture: Mixture, n_rows: float) -> Iterator[str]:
 
 def column_warnings(problem: Problem, names: tuple[str, ...] | None) -> Iterator[str]:
     def named(columns: Iterable[int]) -> str:
-        listed = _listed([repr(names[j]) if names else str(j) for j in columns], "Column")
-        return listed if names else f"{listed} (counting from 0)"
+        text = _listed([repr(names[j]) if names else str(j) for j in columns], "Column")
+        return text if names else f"{text} (counting from 0)"
 
     columns = problem.columns
     if problem.settings.adapt:
@@ -87,5 +88,4 @@ def _components(indices: tuple[int, ...]) -> str:
 
 
 def _listed(names: list[str], noun: str) -> str:
-    more = f" and {len(names) - 12} more" if len(names) > 12 else ""
-    return f"{noun}{'s' * (len(names) > 1)} {', '.join(names[:12])}{more}"
+    return f"{noun}{'s' * (len(names) > 1)} {listed(names)}"

@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from bigmm.engine.passes import Size
-from bigmm.fitting import repairs, search, trail
+from bigmm.fitting import repairs, trail
 from bigmm.fitting.climbing import Climb, accelerated_step, plain_step
 from bigmm.fitting.problem import Problem, model_sizes
+from bigmm.fitting.search import rounds
 from bigmm.fitting.settings import Start
 from bigmm.fitting.state import Candidate, Search
 from bigmm.model.criteria import criterion, mean_entropy
@@ -89,7 +90,7 @@ class Auto(Algorithm):
     def begin(self, size: Size, restart: int) -> Candidate:
         level = self.problem.search_level(size)
         if not self.settings.start:
-            return Candidate(restart, level, search.first_climbs(self.problem, size, restart), Search(), level)
+            return Candidate(restart, level, rounds.first_climbs(self.problem, size, restart), Search(), level)
         model, ladder = self._first_model(size, restart), self.problem.ladder
         # A sample in which a light component has too few rows would wreck it.
         level = min(level, ladder.highest_with(20 * (size.n_features + 1) / max(model.weights.min(), 1e-100), least=0))
@@ -107,13 +108,13 @@ class Auto(Algorithm):
         climbs = (step(c, next(statistics), rule) if c in waiting else c for c in candidate.climbs)
         candidate = replace(candidate, climbs=tuple(climbs))
         if candidate.search and not self.waiting(candidate):
-            candidate = search.next_round(self.problem, candidate, candidate.search, self._sample_tolerance(candidate))
+            candidate = rounds.next_round(self.problem, candidate, candidate.search, self._sample_tolerance(candidate))
         if candidate.search:
             return candidate
         candidate = self._with_starved_reseeded(self._logged(candidate))
         if candidate.level == 0 or self.waiting(candidate):
             return candidate
-        return search.reopened(self.problem, candidate) or self._descended(candidate)
+        return rounds.reopened(self.problem, candidate) or self._descended(candidate)
 
     def has_converged(self, candidate: Candidate) -> bool:
         return candidate.leader.has_converged(self.problem.tolerance(Size.of(candidate.leader.trial)))
@@ -136,7 +137,7 @@ class Auto(Algorithm):
         stride = self.problem.ladder.strides[candidate.level]
         if climb.n_steps >= (100 if candidate.search or stride == 1 else min(300, 16 * stride)):
             return True
-        if search.is_hopeless(self.problem, climb, candidate):
+        if rounds.is_hopeless(self.problem, climb, candidate):
             return True
         tolerance = self._sample_tolerance(candidate)
         is_done = climb.to_come is not None and climb.to_come < tolerance / 1000

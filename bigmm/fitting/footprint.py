@@ -7,7 +7,7 @@ from bigmm.engine.passes import Size, pass_needs
 from bigmm.fitting.climbing import pair_count
 from bigmm.fitting.ladder import Ladder, rows_to_search
 from bigmm.fitting.problem import model_sizes
-from bigmm.fitting.search import MOST_CLIMBS
+from bigmm.fitting.search.rounds import MOST_CLIMBS
 from bigmm.fitting.settings import Settings
 from bigmm.sources.dataset import Dataset
 
@@ -30,7 +30,7 @@ class Footprint:
         models = sum(size.bytes * (_COPIES_IN_A_CLIMB + n) for size, n in zip(sizes, pairs, strict=True))
         searched = ladder.rows(ladder.highest_with(max(map(rows_to_search, sizes)), least=1))
         held = models * (MOST_CLIMBS if searches else 1) + _COPIES_OF_THE_SAMPLE * searched * d * 8
-        held += 4 * max(size.expanded_bytes for size in sizes)  # while a start is made
+        held += 4 * max(size.bytes for size in sizes)  # while a start is made
         largest, *smaller = (ladder.rows(level) * (dataset.row_bytes + 8) for level in ladder.levels[1:])
         needs = pass_needs(sizes, held + sum(smaller))
         least = needs.fixed + needs.per_task

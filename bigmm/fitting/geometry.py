@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bigmm.fitting.updates import Rule
+from bigmm.fitting.rules.updates import Rule
 from bigmm.model.mixture import Mixture
 
 

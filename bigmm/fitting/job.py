@@ -9,9 +9,10 @@ from bigmm.engine.staging import open_input, scratch_parent
 from bigmm.errors import ResourceError
 from bigmm.fitting import records
 from bigmm.fitting.checkpoints import refuse_other_request, unfinished_twin
-from bigmm.fitting.fitter import Fitter, Listener, Monitor, Projector, Request
+from bigmm.fitting.fitter import Fitter, Listener, Monitor, Request
 from bigmm.fitting.footprint import refuse_oversized
 from bigmm.fitting.principal import gaussian_for
+from bigmm.fitting.projector import Projector
 from bigmm.fitting.records import Inputs, Record
 from bigmm.fitting.results import Result
 from bigmm.fitting.settings import Settings

@@ -6,8 +6,8 @@ import numpy as np
 
 from bigmm.errors import SettingsError
 from bigmm.fitting.climbing import Point
+from bigmm.fitting.rules.updates import Rule
 from bigmm.fitting.settings import Settings
-from bigmm.fitting.updates import Rule
 from bigmm.model.forms.factor import joined, parts
 from bigmm.model.mixture import Mixture
 from bigmm.model.summaries import Summary

@@ -10,10 +10,10 @@ from bigmm.errors import InputError
 from bigmm.fitting import repairs
 from bigmm.fitting.columns import Columns
 from bigmm.fitting.ladder import Ladder, rows_to_search
-from bigmm.fitting.rules import rule_for
+from bigmm.fitting.rules.choice import rule_for
+from bigmm.fitting.rules.updates import Rule, floor_below
+from bigmm.fitting.search.starts import Starter, starter_for
 from bigmm.fitting.settings import Settings
-from bigmm.fitting.starts import Starter, starter_for
-from bigmm.fitting.updates import Rule, floor_below
 from bigmm.model.forms import Form
 from bigmm.model.mixture import Mixture
 

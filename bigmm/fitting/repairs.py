@@ -1,5 +1,6 @@
 """Components that have starved or collapsed."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,16 +13,17 @@ STARVED_ROWS = 0.1  # a component that explains less than this many rows explain
 
 def reseeded(model: Mixture, starved: list[int], columns: Columns) -> Mixture:
     """Give each starved component half of the one that is widest for its weight. Others keep their places."""
-    weights, means, expanded = model.weights.copy(), model.means.copy(), model.expanded.copy()
-    deviations = model.deviations.copy()
+    weights, means, sources = model.weights.copy(), model.means.copy(), np.arange(model.n_components)
+    deviations = model.deviations
     for k in starved:
-        donor, column = np.unravel_index((weights[:, None] * deviations / columns.scales).argmax(), means.shape)
-        axis = model.form.apply(expanded[[donor]], np.eye(1, model.n_features, column))[0]
-        offset = axis / deviations[donor, column] / 2
+        spreads = weights[:, None] * deviations[sources] / columns.scales
+        donor, column = np.unravel_index(spreads.argmax(), means.shape)
+        sources[k] = sources[donor]
+        axis = model.form.apply(model.reordered(sources[[k]]).covariances, np.eye(1, model.n_features, column))[0]
+        offset = axis / deviations[sources[k], column] / 2
         weights[[donor, k]] = (weights[donor] + weights[k]) / 2
         means[k], means[donor] = means[donor] + offset, means[donor] - offset
-        expanded[k], deviations[k] = expanded[donor], deviations[donor]
-    return Mixture.pooling(model.form, weights, means, expanded)
+    return replace(model.reordered(sources), weights=weights, means=means)
 
 
 def reinflated(model: Mixture, collapsed: np.ndarray) -> Mixture:

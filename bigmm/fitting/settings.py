@@ -94,8 +94,8 @@ class Settings:
             raise SettingsError(refusal)
 
     def check_device(self, device: str) -> None:
-        if self.rank and device == "cuda":
-            raise SettingsError("--covariance factor cannot be combined with --device cuda: it has no GPU kernel.")
+        for form in self.forms:
+            form.check_device(device)
 
     def check_for(self, n_features: int) -> None:
         if self.rank and self.rank >= n_features:

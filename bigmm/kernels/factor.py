@@ -26,8 +26,6 @@ from bigmm.kernels.vectors import (
     zero_strip,
 )
 
-_PAIR_COST = 8  # in rows of a whole tile
-
 
 class LowRank(NamedTuple):
     centres: np.ndarray
@@ -66,12 +64,13 @@ class LowRank(NamedTuple):
             store(tile.shares, k * tile.pitch + row, distance * -0.5 + item(self.constants, k))
 
     def accumulate(self, tile: Tile, length: int, sums: Sums) -> None:
+        pair_cost = 2 + 128 / self.centres.shape[1]  # in rows of a whole tile
         for k in range(self.constants.size):
             n_pairs = zero_strip(tile.shares)
             for row in range(0, length, strip_lanes(tile.shares)):
                 least = load_strip(tile.weights, row) * self.least_share
                 n_pairs += if_greater(load_strip(tile.shares, k * tile.pitch + row), least, 1, 0)
-            if sum_lanes(n_pairs) * _PAIR_COST > length:
+            if sum_lanes(n_pairs) * pair_cost > length:
                 _add_tile(self, tile, length, k, sums)
             elif sum_lanes(n_pairs):
                 _add_pairs(self, tile, length, k, sums)

@@ -6,8 +6,8 @@ import pytest
 
 import bigmm
 from bigmm.fitting import geometry
+from bigmm.fitting.rules.updates import Rule
 from bigmm.fitting.settings import INITS
-from bigmm.fitting.updates import Rule
 from bigmm.model.evaluation import Evaluator
 from bigmm.model.mixture import Mixture
 from tests import oracle

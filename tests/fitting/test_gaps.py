@@ -6,8 +6,8 @@ from scipy.stats import entropy
 from sklearn.metrics import adjusted_rand_score
 
 import bigmm
+from bigmm.fitting.rules.updates import Rule
 from bigmm.fitting.settings import INITS
-from bigmm.fitting.updates import Rule
 from bigmm.model.criteria import mean_entropy
 from bigmm.model.evaluation import Evaluator
 from bigmm.model.mixture import Mixture

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from bigmm.fitting.updates import Rule
+from bigmm.fitting.rules.updates import Rule
 from bigmm.model.evaluation import Evaluator, NotFinite
 from bigmm.model.mixture import Mixture
 from tests import oracle

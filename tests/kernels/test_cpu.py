@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bigmm.fitting.updates import Rule
+from bigmm.fitting.rules.updates import Rule
 from bigmm.model.evaluation import Evaluator, NotFinite
 from bigmm.model.mixture import Mixture
 from tests import oracle

@@ -30,6 +30,15 @@ def factor_step(X, model, row_weights):
     return weights, means, np.array(packed), "factor"
 
 
+@pytest.mark.parametrize(("d", "rank"), [(2, 1), (9, 4), (70, 6)])
+def test_a_step_matches_the_oracle_for_components_with_most_rows_and_with_few(rng, d, rank):
+    covariances = np.concatenate([rng.uniform(0.5, 1, (3, 1, d)), rng.normal(size=(3, rank, d)) / 2], axis=1)
+    model = np.array([0.6, 0.39, 0.01]), np.outer([0, 0.2, 30], np.ones(d)), covariances, "factor"
+    X, weights = oracle.draw(rng, 1500, *model), rng.uniform(0, 2, 1500)
+    gm = GaussianMixture(init_model=GaussianMixture.from_parameters(*model), algorithm="em", max_iter=1, reg_covar=0)
+    assert_same_model(parameters(gm.fit(X, sample_weight=weights)), factor_step(X, model, weights), 1e-8)
+
+
 @pytest.mark.parametrize("gap_share", [0, 0.2])
 def test_steps_match_the_oracle_and_never_lose_likelihood(rng, gap_share):
     model = oracle.random_model(rng, 3, 7, "factor")

@@ -10,6 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from bigmm.errors import SettingsError
 from bigmm.kernels.interface import Layout
 
 
@@ -39,6 +40,10 @@ class Form(ABC):
         """The same, against covariances as they are. A shared one gets the mean."""
         return self.per_component(counts)
 
+    def check_device(self, device: str) -> None:
+        if self.layout == "factor" and device == "cuda":
+            raise SettingsError("--covariance factor cannot be combined with --device cuda: it has no GPU kernel.")
+
     # Algebra
 
     @abstractmethod
@@ -67,7 +72,7 @@ class Form(ABC):
     def log_heights(self, factors: np.ndarray, k: int, d: int) -> np.ndarray:
         """(K,): half the log determinant of each precision, in float64."""
         logs = np.log(self.diagonals(factors), dtype=np.float64)
-        return np.ascontiguousarray(np.broadcast_to(logs, (k, d))).sum(1)
+        return np.full(k, np.ascontiguousarray(logs).sum(-1) * (d / logs.shape[-1]))
 
     @abstractmethod
     def apply(self, matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:

@@ -8,6 +8,8 @@ import numpy as np
 from bigmm.kernels.interface import Layout
 from bigmm.model.forms.form import PlainForm
 
+_MANY_VALUES = 2**14  # in a stack of triangles, so that halving them is worth the calls that it takes
+
 
 class Full(PlainForm):
     name, correlated = "full", True
@@ -57,14 +59,15 @@ class Full(PlainForm):
         return covariances + ridge * np.eye(covariances.shape[-1])
 
     def clip(self, covariances: np.ndarray, floor: np.ndarray) -> np.ndarray:
-        identity = np.eye(floor.shape[-1])
+        excess = covariances.copy()
+        np.einsum("...ii->...i", excess)[...] -= floor
         try:
-            np.linalg.cholesky(covariances - floor[..., None] * identity)
+            np.linalg.cholesky(excess)
         except np.linalg.LinAlgError:
             # Lift the eigenvalues of S, in units of the floor, to 1. They are found through a
             # shifted inverse, where the small ones come out accurately however large the others are.
             units = np.sqrt(floor[..., :, None] * floor[..., None, :])
-            values, vectors = np.linalg.eigh(np.linalg.inv(covariances / units + 100 * identity))
+            values, vectors = np.linalg.eigh(np.linalg.inv(covariances / units + 100 * np.eye(floor.shape[-1])))
             lift = np.maximum(101 - 1 / np.maximum(values, 1 / 200), 0)
             return covariances + self.square(vectors * np.sqrt(lift)[..., None, :]) * units
         return covariances
@@ -116,7 +119,7 @@ class Tied(Full):
         return d * (d + 1) // 2
 
     def pool(self, expanded: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return np.average(expanded, axis=0, weights=weights)
+        return np.einsum("k,kij->ij", weights / weights.sum(), expanded)
 
     def estimate(self, second: np.ndarray, counts: np.ndarray) -> np.ndarray:
         return _symmetric(second) / counts.sum()
@@ -136,7 +139,8 @@ class Tied(Full):
 
 def _inverse_of_upper(triangles: np.ndarray) -> np.ndarray:
     """By halves, so that most of the work is matrix products, and a quarter of what a general inverse takes."""
-    if (half := triangles.shape[-1] // 2) < 12:
+    half = triangles.shape[-1] // 2
+    if half < 2 or (half < 12 and triangles.size < _MANY_VALUES):
         return np.linalg.inv(triangles)  # no pivot can occur, so the result is exactly triangular
     inverse = np.zeros(triangles.shape)
     inverse[..., :half, :half] = first = _inverse_of_upper(triangles[..., :half, :half])

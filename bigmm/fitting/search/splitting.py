@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmm.fitting.starts import Starter
+from bigmm.fitting.search.starts import Starter
 from bigmm.model.forms import FORMS
 from bigmm.model.gaps import filled, has_gaps
 from bigmm.model.mixture import Mixture
@@ -33,13 +33,13 @@ class Members(NamedTuple):
 class Split(NamedTuple):
     gain: float  # in mean log-likelihood
     k: int
-    indices: np.ndarray  # of the members
-    offsets: np.ndarray  # (d, members): theirs from the component's mean, without gaps
+    members: Members
     shares: np.ndarray  # (2, members): the weight that each half has of them
 
     def halves(self, model: Mixture, starter: Starter) -> Mixture:
         """With the component's weight between them."""
-        both = _Stack(self.offsets[None], self.shares.sum(0)[None], starter).estimate(self.shares[None], cautious=True)
+        stack = _stacked(model, {self.k: self.members}, starter, np.random.default_rng(self.k))
+        both = stack.estimate(self.shares[None], cautious=True)
         weights = model.weights[self.k] * both.weights
         return Mixture(
             model.covariance_type,
@@ -56,19 +56,14 @@ def priced_splits(
     typical, total = typical_factor(model), starter.sample.weights.sum()
     is_wide_tied = model.form.layout == "tied" and model.n_features > _WIDEST_TIED
     for components in _alike_in_size(members, model.n_features, model.form.correlated and not is_wide_tied):
-        stack = _stacked(model, components, members, starter, rng)
-        factors = typical
-        if vary and model.form.layout != "tied":
-            own = model.form.expand(model.factors, *model.means.shape)[components]
-            factors = np.where(model.form.per_component(rng.random(len(components)) < 0.5), own, typical)
-        whitened = factors.mT @ stack.offsets if model.form.correlated else factors[..., None] * stack.offsets
-        for chosen, cuts in _cuts(whitened, stack.weights, rng, n_powers=0 if vary else 4):
+        stack = _stacked(model, {k: members[k] for k in components}, starter, rng)
+        whitened = _whitened(stack, model, components, typical, rng if vary else None)
+        for chosen, cuts in _cuts(whitened, stack.weights, rng, n_powers=0 if vary and not is_wide_tied else 4):
             part = stack if chosen.all() else _Stack(stack.offsets[chosen], stack.weights[chosen], starter)
             shares = np.stack([~cuts, cuts], 1) * part.weights[:, None]
             gains, shares = (_cut_gains(whitened[chosen], shares), shares) if is_wide_tied else part.improved(shares)
-            for k, gain, offsets, own in zip(components[chosen].tolist(), gains, part.offsets, shares, strict=True):
-                indices = members[k].indices
-                yield Split(gain / total, k, indices, offsets[:, : len(indices)], own[:, : len(indices)])
+            for k, gain, own in zip(components[chosen].tolist(), gains, shares, strict=True):
+                yield Split(gain / total, k, members[k], own[:, : len(members[k].indices)])
 
 
 def typical_factor(model: Mixture) -> np.ndarray:
@@ -88,7 +83,7 @@ def entropy(share: np.ndarray) -> np.ndarray:
 class _Stack:
     """The members of some components, each padded with rows of no weight."""
 
-    offsets: np.ndarray  # (components, d, members)
+    offsets: np.ndarray  # (components, d, members): from each component's mean
     weights: np.ndarray  # (components, members)
     starter: Starter
 
@@ -160,13 +155,10 @@ def _alike_in_size(members: list[Members], d: int, with_matrices: bool) -> Itera
         left = left[count:]
 
 
-def _stacked(
-    model: Mixture, components: np.ndarray, members: list[Members], starter: Starter, rng: np.random.Generator
-) -> _Stack:
-    sample, longest = starter.sample, len(members[components[0]].indices)
-    offsets, weights = np.zeros((len(components), model.n_features, longest)), np.zeros((len(components), longest))
-    for i, k in enumerate(components):
-        indices, shares = members[k]
+def _stacked(model: Mixture, members: dict[int, Members], starter: Starter, rng: np.random.Generator) -> _Stack:
+    sample, longest = starter.sample, max(len(own.indices) for own in members.values())
+    offsets, weights = np.zeros((len(members), model.n_features, longest)), np.zeros((len(members), longest))
+    for i, (k, (indices, shares)) in enumerate(members.items()):
         own = sample.rows.take(indices, axis=0) - model.means[k]
         offsets[i, :, : len(own)] = (_with_gaps_drawn(model, k, own, rng) if has_gaps(own) else own).T
         weights[i, : len(own)] = sample.weights[indices] * shares
@@ -178,6 +170,17 @@ def _with_gaps_drawn(model: Mixture, k: int, offsets: np.ndarray, rng: np.random
     root, precision = (model.form.expand(part, *model.means.shape)[k] for part in (model.roots, model.precisions))
     drawn = model.form.colour(root, rng.standard_normal(offsets.shape))
     return filled(offsets, drawn + model.form.completed(model.expanded[k], precision, offsets - drawn))
+
+
+def _whitened(
+    stack: _Stack, model: Mixture, components: np.ndarray, typical: np.ndarray, rng: np.random.Generator | None
+) -> np.ndarray:
+    """By the typical covariance or, for a random half of the components, by their own."""
+    factors = typical
+    if rng and model.form.layout != "tied":
+        own = model.form.expand(model.factors, *model.means.shape)[components]
+        factors = np.where(model.form.per_component(rng.random(len(components)) < 0.5), own, typical)
+    return factors.mT @ stack.offsets if model.form.correlated else factors[..., None] * stack.offsets
 
 
 def _cuts(
@@ -216,6 +219,7 @@ def _cut_gains(whitened: np.ndarray, shares: np.ndarray) -> np.ndarray:
     along = _along(whitened, means[:, 1] - means[:, 0])[:, None]
     within = (shares * (along - np.vecdot(shares, along)[..., None] / counts) ** 2).sum((1, 2)) / totals
     share, gaps = counts[:, 1, 0] / totals, ((means[:, 1] - means[:, 0]) ** 2).sum(1)
+    # The shared covariance is 1 in these units, and a half is not believed to be under half as wide.
     narrowing = np.log1p(share * (1 - share) * gaps**2 / np.maximum(within, gaps / 4 + 1e-300)) / 2
     return totals * (narrowing - entropy(share) + _HARD_CUT_LOSS * entropy(share) / np.log(2))
 

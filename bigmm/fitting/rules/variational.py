@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bigmm.fitting.priors import PriorRequest
-from bigmm.fitting.updates import Rule
+from bigmm.fitting.rules.updates import Rule
 from bigmm.model.criteria import mean_entropy
 from bigmm.model.forms import FORMS
 from bigmm.model.mixture import Mixture

@@ -10,13 +10,14 @@ from bigmm.engine.session import Session, open_session
 from bigmm.engine.staging import open_input
 from bigmm.engine.survey import Survey, survey
 from bigmm.errors import InputError
-from bigmm.fitting import hindsight, job, replay, reviews, sketches
+from bigmm.fitting import job, replay
 from bigmm.fitting.calibration import Quantiles, joined_quantiles
 from bigmm.fitting.ladder import rows_to_search
 from bigmm.fitting.results import Fitted, Intake, Result, Stream
-from bigmm.fitting.rules import rule_for
+from bigmm.fitting.rules.choice import rule_for
+from bigmm.fitting.rules.updates import Rule, floor_below
 from bigmm.fitting.settings import Settings, Start
-from bigmm.fitting.updates import Rule, floor_below
+from bigmm.fitting.streams import hindsight, reviews, sketches
 from bigmm.model.blas import one_blas_thread
 from bigmm.model.mixture import Mixture
 from bigmm.model.statistics import Statistics

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigmm.fitting.freezing import Frozen
+from bigmm.fitting.rules.updates import Rule, at_least
 from bigmm.fitting.settings import Start
-from bigmm.fitting.updates import Rule, at_least
 from bigmm.model.mixture import Mixture
 from bigmm.model.summaries import NEGLIGIBLE, Summary
 

@@ -4,15 +4,16 @@ Both are priced on EM's lower bound, holding the other components' responsibilit
 move whose split gains more than its merge loses is all but certain to raise the likelihood.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from bigmm.fitting.partitions import neighbours
-from bigmm.fitting.splitting import Members, Split, entropy, priced_splits, typical_factor
-from bigmm.fitting.starts import Starter
+from bigmm.fitting.search.partitions import neighbours
+from bigmm.fitting.search.splitting import Members, Split, entropy, priced_splits, typical_factor
+from bigmm.fitting.search.starts import Starter
 from bigmm.model.evaluation import Evaluator
 from bigmm.model.forms import FORMS
 from bigmm.model.mixture import Mixture
@@ -69,20 +70,29 @@ def moved(model: Mixture, move: Move, starter: Starter) -> Mixture:
         return starter.model(_moved_labels(model, move, starter), model.n_components)
     pairs = np.array([(merge.i, merge.j) for merge in move.merges], int).reshape(-1, 2)
     kept = model.reordered(np.delete(np.arange(model.n_components), [*pairs.flat, *(s.k for s in move.splits)]))
-    parts = [kept, *(_merged(model, pair) for pair in pairs), *(split.halves(model, starter) for split in move.splits)]
-    weights, means = np.concatenate([part.weights for part in parts]), np.concatenate([part.means for part in parts])
-    if model.form.layout == "tied":
-        covariances = sum(part.weights.sum() * part.covariances for part in parts) / weights.sum()
-    else:
-        covariances = np.concatenate([part.covariances for part in parts])
-    return starter.rule.constrained(model.form, weights, means, covariances)
+    parts = chain([kept], (_merged(model, pair) for pair in pairs), (s.halves(model, starter) for s in move.splits))
+    return starter.rule.constrained(model.form, *_joined(parts))
+
+
+def _joined(parts: Iterable[Mixture]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The weights, means and covariances of a mixture that comes in parts. Shared covariances are averaged."""
+    weights, means, own, shared = [], [], [], np.zeros(())
+    for part in parts:
+        weights.append(part.weights)
+        means.append(part.means)
+        if part.form.layout == "tied":
+            shared = shared + part.weights.sum() * part.covariances
+        else:
+            own.append(part.covariances)
+    joined = np.concatenate(weights)
+    return joined, np.concatenate(means), np.concatenate(own) if own else shared / joined.sum()
 
 
 def _merged(model: Mixture, pair: np.ndarray) -> Mixture:
     """One component with the weight and the moments of two."""
     weights = np.maximum(model.weights[pair], 1e-100)
     shares = weights / weights.sum()
-    means, covariances = shares[None] @ model.means[pair], _joint_covariances(model, *pair[:, None], shares[1:])
+    means, covariances = shares[None] @ model.means[pair], _joint_covariances(model, pair[:1], pair[1:], shares[1:])
     return Mixture(model.covariance_type, weights.sum(keepdims=True), means, model.form.pool(covariances, np.ones(1)))
 
 
@@ -98,7 +108,7 @@ def _moved_labels(model: Mixture, move: Move, starter: Starter) -> np.ndarray:
     labels = Evaluator(model, starter.single).scores(starter.sample.rows).labels
     for merge, split in zip(move.merges, move.splits, strict=True):
         labels[labels == merge.j] = merge.i
-        second = split.indices[split.shares[1] > split.shares[0]]
+        second = split.members.indices[split.shares[1] > split.shares[0]]
         labels[second[labels[second] == split.k]] = merge.j
     return labels
 

@@ -1,4 +1,4 @@
-"""Update rules: from a model's statistics to the next model. This one, the M-step, is the base of all others."""
+"""The M-step, from a model's statistics to the next model. It is the base of all other rules."""
 
 from dataclasses import dataclass
 

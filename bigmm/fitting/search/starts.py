@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from bigmm.engine.samples import Sample
-from bigmm.fitting import partitions
 from bigmm.fitting.columns import Columns
+from bigmm.fitting.rules.updates import Rule
+from bigmm.fitting.search import partitions
 from bigmm.fitting.settings import Settings, Start
-from bigmm.fitting.updates import Rule
 from bigmm.model.forms import FORMS, Factor, Form, PlainForm
 from bigmm.model.forms.factor import joined
 from bigmm.model.gaps import filled, has_gaps

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from bigmm.fitting.anchoring import Anchored
 from bigmm.fitting.principal import EvenNoise
+from bigmm.fitting.rules.anchoring import Anchored
+from bigmm.fitting.rules.updates import Rule
+from bigmm.fitting.rules.variational import Variational
 from bigmm.fitting.settings import Settings
-from bigmm.fitting.updates import Rule
-from bigmm.fitting.variational import Variational
 
 
 def rule_for(settings: Settings, floor: np.ndarray, total_weight: float, scales: np.ndarray | None) -> Rule:

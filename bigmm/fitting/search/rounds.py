@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from bigmm.engine.passes import Size
-from bigmm.fitting import moves, pruning
 from bigmm.fitting.climbing import Climb
 from bigmm.fitting.problem import Problem
-from bigmm.fitting.starts import Starter
+from bigmm.fitting.search import moves, pruning
+from bigmm.fitting.search.starts import Starter
 from bigmm.fitting.state import Candidate, Search
 from bigmm.model.evaluation import Evaluator
 from bigmm.model.mixture import Mixture

@@ -6,7 +6,7 @@ Each cell keeps the moments of its rows, so together they follow the rows' densi
 import numpy as np
 
 from bigmm.fitting.results import Stream
-from bigmm.fitting.updates import Rule
+from bigmm.fitting.rules.updates import Rule
 from bigmm.model.mixture import Mixture
 from bigmm.model.statistics import Statistics
 from bigmm.model.summaries import Summary

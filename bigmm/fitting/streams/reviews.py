@@ -13,8 +13,8 @@ from bigmm.fitting import job
 from bigmm.fitting.columns import Columns
 from bigmm.fitting.ladder import rows_to_search
 from bigmm.fitting.results import Stream
+from bigmm.fitting.rules.updates import Rule
 from bigmm.fitting.settings import Settings
-from bigmm.fitting.updates import Rule
 from bigmm.model.evaluation import Evaluator
 from bigmm.model.matching import match_components
 from bigmm.model.mixture import Mixture

@@ -4,12 +4,13 @@ Left to itself, variational Bayes empties a surplus component ever more slowly a
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from bigmm.fitting import moves
-from bigmm.fitting.moves import Merge, Move
-from bigmm.fitting.starts import Starter
+from bigmm.fitting.search import moves
+from bigmm.fitting.search.moves import Merge, Move
+from bigmm.fitting.search.starts import Starter
 from bigmm.model.mixture import Mixture
 
 _MERGE_SLACK = 0.05  # what a merge's price may overstate its loss by, for each row of the pair
@@ -17,8 +18,7 @@ _MERGE_SLACK = 0.05  # what a merge's price may overstate its loss by, for each 
 
 def proposals(model: Mixture, starter: Starter, rng: np.random.Generator, n_failures: int) -> list[Mixture]:
     """Plain models with fewer components than the Bayesian one uses, and one with more or as many."""
-    live = model.reordered(np.flatnonzero(model.in_use)).without_posterior()
-    live = Mixture.pooling(live.form, live.weights, live.means, live.expanded)
+    live = _only(model, np.flatnonzero(model.in_use))
     k, n_rows = live.n_components, len(starter.sample)
     merges, splits = moves.priced(live, starter, rng, vary=n_failures % 2 == 1)
     price = live.n_parameters / k * math.log(n_rows) / (2 * n_rows)
@@ -33,7 +33,7 @@ def proposals(model: Mixture, starter: Starter, rng: np.random.Generator, n_fail
         chosen += moves.ranked(merges, splits, 1 + n_failures)[-1:]
     found = [moves.moved(live, move, starter) for move in chosen]
     if k > max(n_failures, 1):
-        found.append(_without(live, np.argsort(live.weights)[n_failures]))
+        found.append(_only(live, np.delete(np.arange(k), np.argsort(live.weights)[n_failures])))
     return found or [live]
 
 
@@ -46,6 +46,6 @@ def _disjoint(merges: list[Merge]) -> list[Merge]:
     return chosen
 
 
-def _without(model: Mixture, k: int) -> Mixture:
-    rest = model.reordered(np.delete(np.arange(model.n_components), k))
-    return Mixture(rest.covariance_type, rest.weights / rest.weights.sum(), rest.means, rest.covariances)
+def _only(model: Mixture, components: np.ndarray) -> Mixture:
+    kept = model.reordered(components)
+    return replace(kept, weights=kept.weights / kept.weights.sum())

@@ -9,7 +9,7 @@ import numpy as np
 
 from bigmm.engine.passes import Size
 from bigmm.fitting.results import Stream
-from bigmm.fitting.updates import Rule
+from bigmm.fitting.rules.updates import Rule
 from bigmm.model.evaluation import Evaluator
 from bigmm.model.mixture import Mixture
 from bigmm.model.summaries import Summary

@@ -1,0 +1,1 @@
+"""Update rules: what is done with the sums of a pass."""

@@ -1,0 +1,1 @@
+"""Fitting batch by batch, for `partial_fit`."""
