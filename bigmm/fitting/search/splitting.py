@@ -38,7 +38,7 @@ class Split(NamedTuple):
 
     def halves(self, model: Mixture, starter: Starter) -> Mixture:
         """With the component's weight between them."""
-        stack = _stacked(model, {self.k: self.members}, starter, np.random.default_rng(self.k))
+        stack = _stacked(model, {self.k: self.members}, starter)
         both = stack.estimate(self.shares[None], cautious=True)
         weights = model.weights[self.k] * both.weights
         return Mixture(
@@ -56,7 +56,7 @@ def priced_splits(
     typical, total = typical_factor(model), starter.sample.weights.sum()
     is_wide_tied = model.form.layout == "tied" and model.n_features > _WIDEST_TIED
     for components in _alike_in_size(members, model.n_features, model.form.correlated and not is_wide_tied):
-        stack = _stacked(model, {k: members[k] for k in components}, starter, rng)
+        stack = _stacked(model, {k: members[k] for k in components}, starter)
         whitened = _whitened(stack, model, components, typical, rng if vary else None)
         for chosen, cuts in _cuts(whitened, stack.weights, rng, n_powers=0 if vary and not is_wide_tied else 4):
             part = stack if chosen.all() else _Stack(stack.offsets[chosen], stack.weights[chosen], starter)
@@ -155,20 +155,20 @@ def _alike_in_size(members: list[Members], d: int, with_matrices: bool) -> Itera
         left = left[count:]
 
 
-def _stacked(model: Mixture, members: dict[int, Members], starter: Starter, rng: np.random.Generator) -> _Stack:
+def _stacked(model: Mixture, members: dict[int, Members], starter: Starter) -> _Stack:
     sample, longest = starter.sample, max(len(own.indices) for own in members.values())
     offsets, weights = np.zeros((len(members), model.n_features, longest)), np.zeros((len(members), longest))
     for i, (k, (indices, shares)) in enumerate(members.items()):
         own = sample.rows.take(indices, axis=0) - model.means[k]
-        offsets[i, :, : len(own)] = (_with_gaps_drawn(model, k, own, rng) if has_gaps(own) else own).T
+        offsets[i, :, : len(own)] = (_with_gaps_drawn(model, k, own) if has_gaps(own) else own).T
         weights[i, : len(own)] = sample.weights[indices] * shares
     return _Stack(offsets, weights, starter)
 
 
-def _with_gaps_drawn(model: Mixture, k: int, offsets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _with_gaps_drawn(model: Mixture, k: int, offsets: np.ndarray) -> np.ndarray:
     """Drawn from the component, given the rest of their row. Expectations would make it look thinner than it is."""
     root, precision = (model.form.expand(part, *model.means.shape)[k] for part in (model.roots, model.precisions))
-    drawn = model.form.colour(root, rng.standard_normal(offsets.shape))
+    drawn = model.form.colour(root, np.random.default_rng(k).standard_normal(offsets.shape))  # the same each time
     return filled(offsets, drawn + model.form.completed(model.expanded[k], precision, offsets - drawn))
 
 
