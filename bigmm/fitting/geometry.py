@@ -36,7 +36,7 @@ def precondition(model: Mixture, vector: np.ndarray) -> np.ndarray:
 def length(model: Mixture, step: np.ndarray) -> float:
     """The largest change that a step makes to any component, relative to that component."""
     of_weights, of_means, of_roots = _split(model, step)
-    shift = (of_means * model.form.apply_precisions(model.precisions, of_means)).sum(1).max()
+    shift = np.vecdot(of_means, model.form.apply_precisions(model.precisions, of_means)).max()
     reweighting = abs(of_weights - model.weights @ of_weights).max()
     return max(float(reweighting), abs(float(shift)) ** 0.5, model.form.relative_size(model.factors, of_roots))
 

@@ -50,3 +50,13 @@ def test_matching_undoes_a_shuffle_and_measures_the_drift(rng, form):
 def test_impossible_parameters_are_refused(weights, covariance, message):
     with pytest.raises(ValueError, match=message):
         Mixture.checked("full", weights, [[0, 0]], [covariance])
+
+
+@pytest.mark.parametrize(("k", "d"), [(2, 197), (700, 5)])
+def test_large_stacks_of_triangles_are_inverted_and_multiplied(rng, k, d):
+    rows = rng.normal(size=(k, 3 * d, d))
+    model = Mixture("full", np.full(k, 1 / k), np.zeros((k, d)), rows.mT @ rows / (3 * d))
+    np.testing.assert_allclose(model.precisions, np.linalg.inv(model.covariances), atol=1e-9)
+    step = np.tril(rng.normal(size=(k, d, d)))
+    expected = np.linalg.norm(np.linalg.solve(model.roots, step), axis=2).max()
+    assert model.form.relative_size(model.factors, step) == pytest.approx(expected)

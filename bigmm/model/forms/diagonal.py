@@ -55,7 +55,7 @@ class Diagonal(PlainForm):
     def root_gradient(
         self, roots: np.ndarray, factors: np.ndarray, change: np.ndarray, shift: np.ndarray
     ) -> np.ndarray:
-        return (change + shift) * factors**3
+        return (change + shift) * factors**2 * factors  # NumPy takes cubes slowly
 
     def root_step(self, roots: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         return gradient * roots**2 / 2

@@ -78,10 +78,11 @@ class Full(PlainForm):
         return factors @ (factors.mT @ (change + shift) @ factors) * _lower_triangle(factors.shape[-1], 1.0)
 
     def root_step(self, roots: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        return roots @ (roots.mT @ gradient * _lower_triangle(roots.shape[-1], 0.5))
+        return _product_of_lower(roots, roots.mT @ gradient * _lower_triangle(roots.shape[-1], 0.5))
 
     def relative_size(self, factors: np.ndarray, step: np.ndarray) -> float:
-        return float(np.sqrt(((factors.mT @ step) ** 2).sum(-1).max()))
+        relative = _product_of_lower(factors.mT, step)
+        return float(np.sqrt(np.vecdot(relative, relative).max()))
 
     def estimate(self, second: np.ndarray, counts: np.ndarray) -> np.ndarray:
         return _symmetric(second) / self.per_component(counts)
@@ -147,6 +148,17 @@ def _inverse_of_upper(triangles: np.ndarray) -> np.ndarray:
     inverse[..., half:, half:] = last = _inverse_of_upper(triangles[..., half:, half:])
     inverse[..., :half, half:] = -first @ triangles[..., :half, half:] @ last
     return inverse
+
+
+def _product_of_lower(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Of lower triangles, by halves, which takes a third of the work of a general product."""
+    if (half := left.shape[-1] // 2) < 48:
+        return left @ right
+    product = np.zeros(left.shape)
+    product[..., :half, :half] = _product_of_lower(left[..., :half, :half], right[..., :half, :half])
+    product[..., half:, half:] = _product_of_lower(left[..., half:, half:], right[..., half:, half:])
+    product[..., half:, :half] = left[..., half:, :] @ right[..., :half]
+    return product
 
 
 @functools.lru_cache(maxsize=8)
