@@ -74,6 +74,7 @@ def survey(
     on_progress: Callable[[int], None],
     work: WorkFolder | None = None,
     identity: str | None = None,
+    allows_empty_columns: bool = False,
 ) -> Survey:
     """Read all rows once, and keep one in `stride` of those with a positive weight.
 
@@ -92,7 +93,8 @@ def survey(
             on_progress(blocks.edges[stop])
     if (tally := gathered.done.tally) is None:
         raise no_weight()
-    _refuse_empty_columns(dataset, tally)
+    if not allows_empty_columns:
+        _refuse_empty_columns(dataset, tally)
     far = tally.extremes.far_beyond(sample.extremes() if len(sample := room.filled()) else None)
     room.add(tally.extremes.rows[far], tally.extremes.weights[far])
     digest = xxhash.xxh3_128_hexdigest(gathered.digests)

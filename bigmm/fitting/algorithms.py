@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from bigmm.engine.passes import Size
-from bigmm.fitting import repairs, search, trail
+from bigmm.fitting import repairs, trail
 from bigmm.fitting.climbing import Climb, accelerated_step, plain_step
 from bigmm.fitting.problem import Problem, model_sizes
+from bigmm.fitting.search import rounds
 from bigmm.fitting.settings import Start
 from bigmm.fitting.state import Candidate, Search
 from bigmm.model.criteria import criterion, mean_entropy
@@ -79,7 +80,7 @@ class PlainEM(Algorithm):
         climb, bounds = candidate.leader, candidate.bounds
         if self.settings.tol is not None:  # scikit-learn's rule, which sees each bound one M-step late
             return len(bounds) > 2 and abs(bounds[-2] - bounds[-3]) < self.settings.tol
-        tolerance = max(self.problem.tolerance, 1e-7)
+        tolerance = max(self.problem.tolerance(Size.of(climb.trial)), 1e-7)
         return climb.to_come is not None and max(climb.to_come, abs(climb.gained(1))) < tolerance
 
 
@@ -89,7 +90,7 @@ class Auto(Algorithm):
     def begin(self, size: Size, restart: int) -> Candidate:
         level = self.problem.search_level(size)
         if not self.settings.start:
-            return Candidate(restart, level, search.first_climbs(self.problem, size, restart), Search(), level)
+            return Candidate(restart, level, rounds.first_climbs(self.problem, size, restart), Search(), level)
         model, ladder = self._first_model(size, restart), self.problem.ladder
         # A sample in which a light component has too few rows would wreck it.
         level = min(level, ladder.highest_with(20 * (size.n_features + 1) / max(model.weights.min(), 1e-100), least=0))
@@ -107,16 +108,16 @@ class Auto(Algorithm):
         climbs = (step(c, next(statistics), rule) if c in waiting else c for c in candidate.climbs)
         candidate = replace(candidate, climbs=tuple(climbs))
         if candidate.search and not self.waiting(candidate):
-            candidate = search.next_round(self.problem, candidate, candidate.search, self._sample_tolerance(candidate))
+            candidate = rounds.next_round(self.problem, candidate, candidate.search, self._sample_tolerance(candidate))
         if candidate.search:
             return candidate
         candidate = self._with_starved_reseeded(self._logged(candidate))
         if candidate.level == 0 or self.waiting(candidate):
             return candidate
-        return search.reopened(self.problem, candidate) or self._descended(candidate)
+        return rounds.reopened(self.problem, candidate) or self._descended(candidate)
 
     def has_converged(self, candidate: Candidate) -> bool:
-        return candidate.leader.has_converged(self.problem.tolerance)
+        return candidate.leader.has_converged(self.problem.tolerance(Size.of(candidate.leader.trial)))
 
     def _needs_no_acceleration(self, candidate: Candidate) -> bool:
         """For one plain Gaussian EM's step is exact, gaps aside. Adaptation's prior makes it nearly so."""
@@ -136,7 +137,7 @@ class Auto(Algorithm):
         stride = self.problem.ladder.strides[candidate.level]
         if climb.n_steps >= (100 if candidate.search or stride == 1 else min(300, 16 * stride)):
             return True
-        if candidate.search and search.is_hopeless(self.problem, climb, candidate.search.best, candidate.level):
+        if rounds.is_hopeless(self.problem, climb, candidate):
             return True
         tolerance = self._sample_tolerance(candidate)
         is_done = climb.to_come is not None and climb.to_come < tolerance / 1000

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from bigmm.errors import SettingsError
 from bigmm.kernels.cuda.arrangements import Arrangement, Centred, arrange
 from bigmm.kernels.interface import BlockKernel, RowScores, Terms
 from bigmm.model.gaps import has_gaps
@@ -24,6 +23,7 @@ class Evaluator:
 
     def __init__(self, mixture: Mixture, single: bool = False, device: str = "cpu") -> None:
         form, (k, d) = mixture.form, mixture.means.shape
+        form.check_device(device)
         real = np.float32 if single and _survives_float32(mixture) else np.float64
         factors = mixture.factors.astype(real, copy=False)
         # Normalise the density of the rounded factors, so that their rounding has no first-order effect.
@@ -33,8 +33,6 @@ class Evaluator:
         centres, factors, rounded = (np.array(array, real, order="C") for array in arrays)
         variances = np.array(form.diagonals(mixture.covariances))
         self.terms = Terms(form.layout, centres, factors, rounded, variances, pooled=form.name == "spherical")
-        if device == "cuda" and form.layout == "factor":
-            raise SettingsError("Factor covariance has no GPU kernel. Use --device cpu.")
         self.lost_constants = constants - self.terms.constants
         self.centres = self.terms.centres.astype(np.float64, copy=False)
         self.device = device

@@ -169,3 +169,12 @@ def test_what_makes_no_sense_is_refused_by_name(asked, named):
         asked = asked | {"init_model": GaussianMixture.from_parameters(*other_start(form))}
     with pytest.raises(SettingsError, match=named):
         GaussianMixture(**asked).fit(clusters(50)[0])
+
+
+@pytest.mark.parametrize("freeze", [None, "none"])
+def test_a_column_without_values_is_adapted_from_the_background_alone(rng, freeze):
+    background = GaussianMixture.from_parameters([1.0], [[0.0, 7.0]], [[1.0, 4.0]], "diag")
+    X = np.column_stack([rng.normal(2, 1, 30), np.full(30, np.nan)])
+    gm = GaussianMixture(init_model=background, adapt=10, freeze=freeze).fit(X)
+    np.testing.assert_allclose(gm.means_, [[X[:, 0].sum() / 40, 7]])
+    assert gm.covariances_[0, 1] == pytest.approx(4)

@@ -8,6 +8,8 @@ import numpy as np
 from bigmm.kernels.interface import Layout
 from bigmm.model.forms.form import PlainForm
 
+_MANY_VALUES = 2**14  # in a stack of triangles, so that halving them is worth the calls that it takes
+
 
 class Full(PlainForm):
     name, correlated = "full", True
@@ -57,14 +59,15 @@ class Full(PlainForm):
         return covariances + ridge * np.eye(covariances.shape[-1])
 
     def clip(self, covariances: np.ndarray, floor: np.ndarray) -> np.ndarray:
-        identity = np.eye(floor.shape[-1])
+        excess = covariances.copy()
+        np.einsum("...ii->...i", excess)[...] -= floor
         try:
-            np.linalg.cholesky(covariances - floor[..., None] * identity)
+            np.linalg.cholesky(excess)
         except np.linalg.LinAlgError:
             # Lift the eigenvalues of S, in units of the floor, to 1. They are found through a
             # shifted inverse, where the small ones come out accurately however large the others are.
             units = np.sqrt(floor[..., :, None] * floor[..., None, :])
-            values, vectors = np.linalg.eigh(np.linalg.inv(covariances / units + 100 * identity))
+            values, vectors = np.linalg.eigh(np.linalg.inv(covariances / units + 100 * np.eye(floor.shape[-1])))
             lift = np.maximum(101 - 1 / np.maximum(values, 1 / 200), 0)
             return covariances + self.square(vectors * np.sqrt(lift)[..., None, :]) * units
         return covariances
@@ -75,10 +78,11 @@ class Full(PlainForm):
         return factors @ (factors.mT @ (change + shift) @ factors) * _lower_triangle(factors.shape[-1], 1.0)
 
     def root_step(self, roots: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        return roots @ (roots.mT @ gradient * _lower_triangle(roots.shape[-1], 0.5))
+        return _product_of_lower(roots, roots.mT @ gradient * _lower_triangle(roots.shape[-1], 0.5))
 
     def relative_size(self, factors: np.ndarray, step: np.ndarray) -> float:
-        return float(np.sqrt(((factors.mT @ step) ** 2).sum(-1).max()))
+        relative = _product_of_lower(factors.mT, step)
+        return float(np.sqrt(np.vecdot(relative, relative).max()))
 
     def estimate(self, second: np.ndarray, counts: np.ndarray) -> np.ndarray:
         return _symmetric(second) / self.per_component(counts)
@@ -116,13 +120,16 @@ class Tied(Full):
         return d * (d + 1) // 2
 
     def pool(self, expanded: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return np.average(expanded, axis=0, weights=weights)
+        return np.einsum("k,kij->ij", weights / weights.sum(), expanded)
 
     def estimate(self, second: np.ndarray, counts: np.ndarray) -> np.ndarray:
         return _symmetric(second) / counts.sum()
 
     def spread(self, shifts: np.ndarray, weights: np.ndarray, factors: np.ndarray) -> np.ndarray:
         return self.scatter(shifts, weights / weights.sum())
+
+    def apply(self, matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        return vectors @ matrices.mT
 
     def information(self, weights: np.ndarray, d: int) -> np.ndarray | float:
         return 1.0
@@ -133,13 +140,25 @@ class Tied(Full):
 
 def _inverse_of_upper(triangles: np.ndarray) -> np.ndarray:
     """By halves, so that most of the work is matrix products, and a quarter of what a general inverse takes."""
-    if (half := triangles.shape[-1] // 2) < 12:
+    half = triangles.shape[-1] // 2
+    if half < 2 or (half < 12 and triangles.size < _MANY_VALUES):
         return np.linalg.inv(triangles)  # no pivot can occur, so the result is exactly triangular
     inverse = np.zeros(triangles.shape)
     inverse[..., :half, :half] = first = _inverse_of_upper(triangles[..., :half, :half])
     inverse[..., half:, half:] = last = _inverse_of_upper(triangles[..., half:, half:])
     inverse[..., :half, half:] = -first @ triangles[..., :half, half:] @ last
     return inverse
+
+
+def _product_of_lower(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Of lower triangles, by halves, which takes a third of the work of a general product."""
+    if (half := left.shape[-1] // 2) < 48:
+        return left @ right
+    product = np.zeros(left.shape)
+    product[..., :half, :half] = _product_of_lower(left[..., :half, :half], right[..., :half, :half])
+    product[..., half:, half:] = _product_of_lower(left[..., half:, half:], right[..., half:, half:])
+    product[..., half:, :half] = left[..., half:, :] @ right[..., :half]
+    return product
 
 
 @functools.lru_cache(maxsize=8)
