@@ -1,5 +1,6 @@
 """The block kernel for CPUs. It takes a block by skipping components, by an expansion, or pair by pair."""
 
+import threading
 from functools import cached_property
 
 import numpy as np
@@ -26,15 +27,20 @@ _LAYOUTS: dict[str, type[Full | Tied | Diagonal | LowRank]] = {
 class CpuKernel:
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
+        self._packing = threading.Lock()  # the threads of a pass all arrive at once, and each would pack a copy
 
     def moments(self, rows: np.ndarray, weights: np.ndarray | None) -> Moments:
-        return (self._skipping_for(len(rows)) or self._near_for(len(rows)) or self._centred).moments(rows, weights)
+        with self._packing:
+            kernel = self._skipping_for(len(rows)) or self._near_for(len(rows)) or self._centred
+        return kernel.moments(rows, weights)
 
     def scores(self, rows: np.ndarray, with_probabilities: bool) -> RowScores:
-        kernel: BlockKernel | None = None if with_probabilities else self._skipping_for(len(rows))
-        if not kernel and self.terms.layout != "full":  # where whitening scores as quickly
-            kernel = self._near_for(len(rows))
-        return (kernel or self._centred).scores(rows, with_probabilities)
+        with self._packing:
+            kernel: BlockKernel | None = None if with_probabilities else self._skipping_for(len(rows))
+            if not kernel and self.terms.layout != "full":  # where whitening scores as quickly
+                kernel = self._near_for(len(rows))
+            kernel = kernel or self._centred
+        return kernel.scores(rows, with_probabilities)
 
     def _skipping_for(self, n_rows: int) -> SkippingKernel | None:
         if not worth_planning(self.terms, n_rows):

@@ -22,7 +22,7 @@ class Coefficients(NamedTuple):
 class Expansion:
     def __init__(self, terms: Terms) -> None:
         self.layout, self._constants, self._pooled = terms.layout, terms.constants, terms.pooled
-        self._factors, centres = terms.factors.astype(float), terms.centres.astype(float)
+        self._factors, centres = terms.factors.astype(float, copy=False), terms.centres.astype(float)
         squares = self._factors**2 if self.layout == "diag" else np.einsum("...j,...j", self._factors, self._factors)
         self._sharpness = sharpness = np.broadcast_to(squares, centres.shape)  # the precisions' diagonals
         self.origin = (np.einsum("kj,kj->j", sharpness, centres) / sharpness.sum(0)).astype(terms.centres.dtype)
@@ -30,10 +30,14 @@ class Expansion:
         amplified = self.offsets**2
         amplified += terms.variances
         amplified *= sharpness
-        in_scores = amplified.sum(1)
-        self.amplification = amplified.max(), in_scores.max()  # of rounding in one variance, and in one score
-        # The component whose polynomial is smallest over all the rows, and not just its own.
-        self.most_central = int((in_scores + sharpness @ (self.offsets**2 + terms.variances).mean(0)).argmin())
+        self._variances, self._in_scores = terms.variances, amplified.sum(1)
+        self.amplification = amplified.max(), self._in_scores.max()  # of rounding in one variance, and in one score
+
+    def most_central(self) -> tuple[int, float]:
+        """The component whose polynomial is smallest over all rows, and its amplification on any component's rows."""
+        squares, depths = self.offsets**2 + self._variances, self._constants * -2
+        k = int((self._in_scores + depths + self._sharpness @ squares.mean(0)).argmin())
+        return k, (squares @ self._sharpness[k]).max() + depths[k]
 
     def coefficients(self) -> Coefficients:
         """Those of a tied model leave out the products, which all components share."""

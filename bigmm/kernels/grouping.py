@@ -24,6 +24,7 @@ class Guide(NamedTuple):
     constants: np.ndarray
 
     @classmethod
+    @np.errstate(all="ignore")  # what overflows can only spoil a guess
     def of(cls, terms: Terms, fewest_columns: int) -> "Guide":
         (k, d), real = terms.centres.shape, terms.centres.dtype
         origin = terms.centres.mean(0)
@@ -35,9 +36,8 @@ class Guide(NamedTuple):
         log_rivals = math.log(k / 2) - np.log1p(spreads[order] / 2).cumsum() / 2
         columns = np.sort(order[: max(1 + (log_rivals > math.log(_WRONG_GUESSES)).sum(), fewest_columns)])
         own = offsets[:, columns]
-        with np.errstate(over="ignore"):
-            parts = origin[columns], own / deviations[columns], (own**2).sum(1) / -2
-            return cls(columns, *(np.ascontiguousarray(part, real) for part in parts))
+        parts = origin[columns], own / deviations[columns], (own**2).sum(1) / -2
+        return cls(columns, *(np.ascontiguousarray(part, real) for part in parts))
 
     def grouped(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows' numbers in order of their guesses, and the edges of each component's group among them."""

@@ -5,6 +5,7 @@ each component. The choice follows from the model and the number of rows alone.
 """
 
 import math
+import threading
 from functools import cached_property
 
 import numpy as np
@@ -21,14 +22,15 @@ _LEAST_WORK = 2**22  # values times components in a block, or it would not repay
 
 class NearKernel:
     def __init__(self, terms: Terms, expansion: Expansion) -> None:
-        self._expansion, self._exact, origin = expansion, expansion.coefficients(), expansion.origin
+        self._expansion, self._packing, origin = expansion, threading.Lock(), expansion.origin
         self._shared = None
         if terms.layout == "tied":  # what the components share is one Gaussian at the origin
             one = Terms("full", origin[None], terms.factors[None], np.zeros(1, origin.dtype), terms.variances)
             self._shared = Loop.with_plain_tiles(Full.pack(one), one)
 
     def moments(self, rows: np.ndarray, weights: np.ndarray | None) -> Moments:
-        loop, left_out = self._relative
+        with self._packing:
+            loop, left_out = self._relative
         sums = loop.moments(rows, weights)
         with np.errstate(all="ignore"):  # the caller looks for what is not finite
             log_likelihood = sums.log_likelihood + sum(map(np.vdot, left_out, (sums.counts, sums.first, sums.second)))
@@ -38,7 +40,9 @@ class NearKernel:
             return self._expansion.recentred(sums._replace(log_likelihood=float(log_likelihood)))
 
     def scores(self, rows: np.ndarray, with_probabilities: bool) -> RowScores:
-        scores = self._absolute.scores(rows, with_probabilities)
+        with self._packing:
+            loop = self._absolute
+        scores = loop.scores(rows, with_probabilities)
         if self._shared:
             with np.errstate(all="ignore"):
                 scores.log_densities[:] += self._shared.scores(rows, False).log_densities
@@ -46,7 +50,7 @@ class NearKernel:
 
     @cached_property
     def _absolute(self) -> Loop:
-        return self._loop(self._exact, reference=len(self._exact.constants))
+        return self._loop(self._expansion.coefficients(), reference=len(self._expansion.offsets))
 
     @cached_property
     def _relative(self) -> tuple[Loop, list[np.ndarray]]:
@@ -54,9 +58,13 @@ class NearKernel:
 
         What that and rounding take from the coefficients is returned too: the sums turn it into log-likelihood.
         """
-        reference, real = self._expansion.most_central, self._expansion.origin.dtype
-        kept = Coefficients(*((part - part[reference]).astype(real) for part in self._exact))
-        return self._loop(kept, reference), [*map(np.subtract, self._exact, kept)]
+        reference, amplification = self._expansion.most_central()
+        exact, origin = self._expansion.coefficients(), self._expansion.origin
+        if amplification <= _limits(origin)[1]:
+            kept = Coefficients(*((part - part[reference]).astype(origin.dtype) for part in exact))
+        else:  # it is so narrow where others are wide that its scores would drown theirs
+            kept, reference = Coefficients(*(part.astype(origin.dtype) for part in exact)), len(exact.constants)
+        return self._loop(kept, reference), [*map(np.subtract, exact, kept)]
 
     def _loop(self, coefficients: Coefficients, reference: int) -> Loop:
         origin, real = self._expansion.origin, self._expansion.origin.dtype
@@ -74,9 +82,13 @@ def worth_expanding(terms: Terms, n_rows: int) -> bool:
 
 def near_kernel(terms: Terms) -> NearKernel | None:
     """None if the centres are too far apart."""
-    expansion, d = Expansion(terms), terms.centres.shape[1]
-    in_a_variance, in_a_score = _LIMITS[terms.centres.dtype.name]
-    # A row's own distance is about d, so a few times that is no loss.
-    if np.less_equal(expansion.amplification, (in_a_variance, in_a_score + 5 * d)).all():
-        return NearKernel(terms, expansion)
-    return None
+    with np.errstate(all="ignore"):  # what overflows is beyond the limits
+        expansion = Expansion(terms)
+    is_near = np.less_equal(expansion.amplification, _limits(expansion.origin)).all()
+    return NearKernel(terms, expansion) if is_near else None
+
+
+def _limits(origin: np.ndarray) -> tuple[float, float]:
+    """A row's own distance is about d, so a few times that is no loss in a score."""
+    in_a_variance, in_a_score = _LIMITS[origin.dtype.name]
+    return in_a_variance, in_a_score + 5 * len(origin)

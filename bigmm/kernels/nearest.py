@@ -55,13 +55,14 @@ class Points(NamedTuple):
         return labels[: len(self.rows)].astype(int)
 
     def clusters(self, centres: np.ndarray) -> Clusters:
+        centres = np.ascontiguousarray(centres, float)
         found = Clusters(centres, np.zeros(len(centres)), np.zeros(centres.shape), np.zeros(centres.shape))
         _add_points(self, self.labels(centres), found)
         return found
 
     def best_addition(self, options: np.ndarray, distances: np.ndarray) -> int:
         """Which option, as a further centre, most lowers the `distances` to the nearest one. They are updated."""
-        return _add_best(self, options, distances, np.zeros(len(options)))
+        return _add_best(self, np.ascontiguousarray(options, float), distances, np.zeros(len(options)))
 
 
 @kernel

@@ -21,6 +21,7 @@ from bigmm.kernels.vectors import STRIP_BYTES, item, load_strip, store, strip_la
 
 _GROUP_ROWS = 500  # wanted for each component in a piece of a block
 _MOST_STRIPS = 8  # in a tile; a longer one would have a looser box
+_STRAY_VALUES = 2**16
 _NEAR_BYTES = 3 * 2**13  # what stays in the first cache
 
 
@@ -39,7 +40,7 @@ class SkippingKernel:
         for _, own, own_weights in pieces(rows, weights, self._real, self._piece_values):
             scratch = Scratch.allocate(own, np.log(np.maximum(tolerance * sums.counts, least)), self._n_strips)
             _add_groups(*self._models, scratch, own, own_weights, *self._guide.grouped(own), sums, tolerance, least)
-            if len(strays := np.flatnonzero(scratch.strays)):
+            for strays in _batches(scratch.strays, own):
                 self._loop.add(own[strays], None if weights is None else own_weights[strays], sums)
             if math.isnan(sums.log_likelihood[0]):
                 break
@@ -53,9 +54,15 @@ class SkippingKernel:
         for piece, own, no_weights in pieces(rows, None, self._real, self._piece_values):
             scratch, out = Scratch.allocate(own, cutoffs, self._n_strips), scores.of_rows(piece)
             _score_groups(*self._models, scratch, own, no_weights, *self._guide.grouped(own), out)
-            if len(strays := np.flatnonzero(scratch.strays)):
+            for strays in _batches(scratch.strays, own):
                 out.labels[strays], out.log_densities[strays], _ = self._loop.scores(own[strays], False)
         return scores
+
+
+def _batches(flags: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+    """The numbers of the flagged rows, a few at a time: they are copied, and may be all of a block."""
+    numbers, step = np.flatnonzero(flags), max(_STRAY_VALUES // rows.shape[1], 256)
+    return [numbers[start : start + step] for start in range(0, len(numbers), step)]
 
 
 @kernel

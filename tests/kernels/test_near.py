@@ -88,6 +88,21 @@ def test_moments_keep_their_digits_however_far_apart_the_centres_are(rng, form, 
     assert_moments(moments, X, shares, kernel.terms, 5e-5 if single else 1e-10)
 
 
+@pytest.mark.parametrize("form", ["full", "diag"])
+@pytest.mark.parametrize(("single", "thin"), [(True, 1e-6), (False, 1e-14)])
+def test_components_that_are_thin_in_different_columns_keep_their_digits(rng, form, single, thin):
+    """As on sparse data. No component's scores are then fit to be taken from those of the others."""
+    in_use = np.eye(2, dtype=bool).repeat(2, axis=0)
+    means, variances = in_use * rng.normal(size=(4, 2)), np.where(in_use, rng.uniform(0.5, 2, (4, 2)), thin)
+    model = np.full(4, 1 / 4), means, variances if form == "diag" else variances[:, None] * np.eye(2), form
+    evaluator, kernel = evaluator_of(model, single), kernel_of(model, single)
+    X, tolerance = oracle.draw(rng, 500, *model).astype(kernel.terms.centres.dtype), 1e-5 if single else 1e-11
+    moments = kernel._near.moments(X, None)
+    expected = oracle.log_density(X, *model).mean() - evaluator.offset
+    assert moments.log_likelihood / len(X) == pytest.approx(expected, abs=tolerance)
+    assert_moments(moments, X, oracle.responsibilities(X, *model), kernel.terms, tolerance)
+
+
 @every_form
 def test_rounded_coefficients_do_not_bias_the_likelihood(rng, form):
     """Convergence is judged on changes of 1e-6 a row."""

@@ -8,6 +8,7 @@ from bigmm.kernels.nearest import Points
 @pytest.mark.parametrize(("n", "d", "k"), [(1, 1, 1), (64, 2, 7), (301, 37, 4)])
 def test_points_go_to_their_nearest_centres_even_far_from_zero(rng, n, d, k, gap_share):
     rows, centres, weights = rng.normal(size=(n, d)) + 1e9, rng.normal(size=(k, d)) + 1e9, rng.uniform(size=n)
+    centres = np.asfortranarray(centres)  # which unchecked loads must not take for rows
     rows[rng.random(rows.shape) < gap_share] = np.nan
     offsets, points = np.nan_to_num(rows[:, None] - centres), Points.of(rows, weights)
     distances = (offsets**2).sum(2)

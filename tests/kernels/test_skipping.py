@@ -119,6 +119,23 @@ def test_separated_clusters_are_skipped_and_only_rows_far_from_them_stray(rng, f
     np.testing.assert_allclose(first.counts, expected.counts, rtol=1e-3)
 
 
+def test_a_block_of_strays_is_copied_a_little_at_a_time(rng):
+    model = oracle.random_model(rng, 2, 70, "diag", spread=3)
+    X, weights = 3 * oracle.draw(rng, 2000, *model), rng.uniform(size=2000)
+    with skipping(), mock.patch.object(Loop, "add", autospec=True, side_effect=Loop.add) as usual_loop:
+        check_block(X, weights, model, single=True)
+    batches = [len(call.args[1]) for call in usual_loop.call_args_list]
+    assert max(batches) < sum(batches) == len(X)
+
+
+@pytest.mark.filterwarnings("error")
+def test_centres_too_far_apart_to_square_their_distance_raise_no_warning():
+    model = np.full(2, 0.5), np.array([[0.0], [1e200]]), np.eye(1), "tied"
+    kernel = cpu.CpuKernel(evaluator_of(model, single=False).terms)
+    assert kernel._near is None
+    assert kernel._skipping.moments(np.zeros((3, 1)), None).counts.tolist() == [3, 0]
+
+
 @pytest.mark.parametrize(("form", "single"), [("full", True), ("tied", False)])
 def test_a_thin_component_that_reaches_into_another_is_not_lost(rng, form, single):
     """Its centre is far from those rows in every column, so a bound that ignored correlations would drop it."""
