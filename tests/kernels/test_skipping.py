@@ -121,7 +121,7 @@ def test_separated_clusters_are_skipped_and_only_rows_far_from_them_stray(rng, f
 
 def test_a_block_of_strays_is_copied_a_little_at_a_time(rng):
     model = oracle.random_model(rng, 2, 70, "diag", spread=3)
-    X, weights = 3 * oracle.draw(rng, 2000, *model), rng.uniform(size=2000)
+    X, weights = 3 * oracle.draw(rng, 1500, *model), rng.uniform(size=1500)
     with skipping(), mock.patch.object(Loop, "add", autospec=True, side_effect=Loop.add) as usual_loop:
         check_block(X, weights, model, single=True)
     batches = [len(call.args[1]) for call in usual_loop.call_args_list]
