@@ -23,6 +23,7 @@ from bigmm.sources.opening import Input
 from bigmm.storage.files import OutputFile, encode_png
 from bigmm.storage.formats import MATRIX
 from bigmm.storage.outputs import Output
+from bigmm.wording import counted
 
 MOST_SEGMENTS = 1024
 
@@ -59,7 +60,8 @@ class Segmentation:
         Destination(path, labels, [], force).write(self)
 
     def __repr__(self) -> str:
-        return f"<Segmentation: {self.labels.shape[1]} x {self.labels.shape[0]} pixels in {len(self.colours)} segments>"
+        height, width = self.labels.shape
+        return f"<Segmentation: {width} x {height} pixels in {counted(len(self.colours), 'segment')}>"
 
 
 def segment(

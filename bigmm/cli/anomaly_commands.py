@@ -9,6 +9,7 @@ from bigmm.cli import input_options, options, text
 from bigmm.cli.lifecycle import Outcome, command
 from bigmm.cli.options import Options
 from bigmm.cli.progress import Display
+from bigmm.wording import counted
 
 if TYPE_CHECKING:
     from bigmm.storage.formats import Batch
@@ -88,7 +89,7 @@ def _batch(table: Any, numbered: Sequence[str] | None) -> "Batch":
 
 
 def _summary(fields: dict[str, Any]) -> str:
-    line = f"Wrote {fields['n_flagged']:,} of {text.counted(fields['n_rows'], 'row')} to {fields['output']}"
+    line = f"Wrote {fields['n_flagged']:,} of {counted(fields['n_rows'], 'row')} to {fields['output']}"
     if fields["quantile"]:
         line += (
             f": {100 * fields['share_flagged']:.3g}%, where clean rows would give about {100 * fields['quantile']:g}%"

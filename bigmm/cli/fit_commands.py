@@ -11,6 +11,7 @@ from bigmm.cli.lifecycle import Outcome, command
 from bigmm.cli.options import Options
 from bigmm.cli.progress import Display
 from bigmm.errors import InputError, SettingsError, StorageError
+from bigmm.wording import counted
 
 if TYPE_CHECKING:
     from bigmm.fitting.priors import PriorRequest
@@ -182,8 +183,8 @@ def _implied_by(start: "Result", given: Options) -> Options:
     }
     if any(given[name] not in (None, value) for name, value in implied.items()):
         raise SettingsError(
-            f"{given['init_model']} has {first.n_components} components with {first.covariance_type} covariance. "
-            "Leave out -k, --covariance and --rank, or make them agree."
+            f"{given['init_model']} has {counted(first.n_components, 'component')} with {first.covariance_type} "
+            "covariance. Leave out -k, --covariance and --rank, or make them agree."
         )
     if given["pca"] not in (None, start.intake.projection and start.n_features):
         raise SettingsError("--pca cannot differ from that of --init-model, whose projection is kept. Leave it out.")

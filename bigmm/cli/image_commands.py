@@ -4,10 +4,11 @@ from typing import Any
 
 import click
 
-from bigmm.cli import options, text
+from bigmm.cli import options
 from bigmm.cli.lifecycle import Outcome, command
 from bigmm.cli.options import Options
 from bigmm.cli.progress import Display
+from bigmm.wording import counted
 
 _LISTED_SEGMENTS = 20
 
@@ -52,7 +53,7 @@ def segment(given: Options, display: Display) -> Outcome:
 def _summary(fields: dict[str, Any]) -> str:
     count = fields["n_segments"]
     written = " and ".join(filter(None, [fields["output"], fields["labels"]]))
-    lines = [f"Wrote {written}: {fields['width']} x {fields['height']} pixels in {text.counted(count, 'segment')}"]
+    lines = [f"Wrote {written}: {fields['width']} x {fields['height']} pixels in {counted(count, 'segment')}"]
     lines.append("Label   Share  Mean colour")
     for label, (share, colour) in enumerate(zip(fields["shares"][:_LISTED_SEGMENTS], fields["colours"], strict=False)):
         lines.append(f"{label:>5}  {share:>6.1%}  " + " ".join(f"{value:>7.5g}" for value in colour))

@@ -10,6 +10,7 @@ from bigmm.cli.lifecycle import RESUMABLE, Outcome, command
 from bigmm.cli.options import Options
 from bigmm.cli.progress import Display
 from bigmm.errors import SettingsError
+from bigmm.wording import counted
 
 if TYPE_CHECKING:
     from bigmm.fitting.records import Header
@@ -51,7 +52,9 @@ def predict(given: Options, display: Display) -> Outcome:
     resources, header = options.resources(given), load_model(given["run"], given["candidate"])
     mixture, n_best = header.result.fitted.mixture, given["top_k"] or 0
     if n_best > mixture.n_components:
-        raise SettingsError(f"--top-k is {n_best}, but the model has only {mixture.n_components} components.")
+        raise SettingsError(
+            f"--top-k is {n_best}, but the model has only {counted(mixture.n_components, 'component')}."
+        )
     names = ["label", "log_density", *["proba"] * given["proba"], *["top_label", "top_proba"] * bool(n_best)]
     source = for_each_row(input_options.given_input(given), header.result, header.recipe)
     job = RowJob(given, display, given["run"], *source.paths, *source.files)
@@ -93,7 +96,7 @@ def score(given: Options, display: Display) -> Outcome:
 
     header = load_model(given["run"], given["candidate"])
     fields = _scores(header, given, display)
-    lines = [f"{text.scores(fields)}, on {text.counted(fields['n_rows'], 'row')}{text.cut(fields['n_rows_left_out'])}"]
+    lines = [f"{text.scores(fields)}, on {counted(fields['n_rows'], 'row')}{text.cut(fields['n_rows_left_out'])}"]
     if other := load_model(given["against"]) if given["against"] else header.background:
         header.result.check_comparable(other.result)
         theirs = _scores(other, given, display)

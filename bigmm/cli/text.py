@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from bigmm.model.rounding import mean_and_deviation
+from bigmm.wording import counted, listed
 
 if TYPE_CHECKING:
     from bigmm.fitting.results import Result
@@ -21,9 +22,7 @@ _ENDINGS = {
 
 def describe(result: "Result", fields: dict[str, Any]) -> str:
     if not result.candidates:
-        rows = (
-            f" over {counted(result.n_rows, 'row')}" if result.n_rows else ""
-        )  # text is not counted until it is staged
+        rows = f" over {counted(result.n_rows, 'row')}" if result.n_rows else ""  # unknown until text is staged
         return f"Unfinished: the first pass{rows} is not over, so there is no model yet."
     sections = ["\n".join([*_headline(result, fields), *intake(fields)]), _components(result)]
     if len(result.candidates) > 1:
@@ -58,7 +57,7 @@ def scores(fields: dict[str, Any]) -> str:
 
 def intake(fields: dict[str, Any]) -> Iterator[str]:
     """Which columns were used, and which columns and rows were not."""
-    from bigmm.sources.table import listed, made_up_names
+    from bigmm.sources.table import made_up_names
 
     if used := (fields.get("pca") or fields)["columns"]:
         yield f"Columns used: {listed(used, _MOST_NAMES)}"
@@ -79,10 +78,6 @@ def intake(fields: dict[str, Any]) -> Iterator[str]:
 
 def cut(n_rows: int | None, consequence: str = "") -> str:
     return f"; {n_rows:,} failed --where{consequence}" if n_rows else ""
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def _headline(result: "Result", fields: dict[str, Any]) -> Iterator[str]:
@@ -111,7 +106,8 @@ def _components(result: "Result") -> str:
     ]
     footer = "Each cell is a mean and, in brackets, a standard deviation."
     if (len(shown), d) != mixture.means.shape:
-        footer += f" --json has all {mixture.n_components} components and {mixture.n_features} columns."
+        whole = f"{counted(mixture.n_components, 'component')} and {counted(mixture.n_features, 'column')}"
+        footer += f" --json has all {whole}."
     return f"{_table(['component', 'weight', *names], rows)}\n{footer}"
 
 

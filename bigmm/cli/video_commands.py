@@ -2,10 +2,11 @@
 
 import click
 
-from bigmm.cli import options, text
+from bigmm.cli import options
 from bigmm.cli.lifecycle import Outcome, command
 from bigmm.cli.options import Options
 from bigmm.cli.progress import Display
+from bigmm.wording import counted
 
 
 @command(
@@ -49,7 +50,7 @@ def background(given: Options, display: Display) -> Outcome:
     fields = {"output": given["output"], "background": given["background"], "n_frames": done.n_frames}
     fields |= {"width": width, "height": height, "foreground_share": done.foreground_share}
     line = (
-        f"Wrote {text.counted(done.n_frames, 'mask')} of {width} x {height} pixels to {given['output']}; "
+        f"Wrote {counted(done.n_frames, 'mask')} of {width} x {height} pixels to {given['output']}; "
         f"{done.foreground_share:.1%} is foreground"
     )
     return Outcome(fields, line + (f"\nWrote the background to {given['background']}" if given["background"] else ""))

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from bigmm.cli import options, text
+from bigmm.cli import options
 from bigmm.cli.lifecycle import Outcome
 from bigmm.cli.options import Options
 from bigmm.cli.progress import Display
@@ -18,6 +18,7 @@ from bigmm.storage.encoding import checksum_of
 from bigmm.storage.formats import MATRIX, About, Batch, length_of
 from bigmm.storage.outputs import BatchesFrom, Origin, Output
 from bigmm.storage.work import WorkFolder
+from bigmm.wording import counted
 
 
 class RowJob:
@@ -61,4 +62,4 @@ class RowJob:
 
         self.output.write_resumably(reported, origin, n_rows, about)
         name = self.output.name
-        return Outcome({"output": name, "n_rows": n_rows}, f"Wrote {text.counted(n_rows, 'row')} to {name}")
+        return Outcome({"output": name, "n_rows": n_rows}, f"Wrote {counted(n_rows, 'row')} to {name}")

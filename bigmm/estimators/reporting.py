@@ -18,7 +18,7 @@ from bigmm.fitting.advice import NOT_CONVERGED
 from bigmm.fitting.fitter import Listener, Monitor
 from bigmm.fitting.results import Result
 from bigmm.fitting.settings import Settings
-from bigmm.sources.table import listed
+from bigmm.wording import listed
 
 Callback = Callable[[Any, float], object]
 

@@ -9,7 +9,7 @@ from bigmm.fitting.problem import Problem
 from bigmm.fitting.results import Fitted
 from bigmm.fitting.settings import Settings
 from bigmm.model.mixture import Mixture
-from bigmm.sources.table import listed
+from bigmm.wording import counted, listed
 
 NOT_CONVERGED = "The fit did not converge"
 
@@ -18,7 +18,7 @@ def model_warnings(fitted: Fitted, problem: Problem) -> Iterator[str]:
     is_classic_adaptation = problem.settings.adapt and fitted.n_iter == 1
     if fitted.status == "stopped" and fitted.n_iter and not is_classic_adaptation:
         yield (
-            f"{NOT_CONVERGED} in {fitted.n_iter} iterations. Raise --max-iter (max_iter in Python): "
+            f"{NOT_CONVERGED} in {counted(fitted.n_iter, 'iteration')}. Raise --max-iter (max_iter in Python): "
             "a saved run carries on from here."
         )
     if fitted.status == "dropped":
@@ -41,7 +41,7 @@ def _light_component_warnings(mixture: Mixture, n_rows: float) -> Iterator[str]:
     pooled_rows = np.full(len(rows), n_rows - len(rows) + 1) if mixture.covariance_type == "tied" else rows
     if mixture.form.correlated and (thin := indices_where((rows >= 0.5) & (pooled_rows < d + 0.5))):
         yield (
-            f"{_components(thin)} had too few rows to estimate a covariance over {d} columns. "
+            f"{_components(thin)} had too few rows to estimate a covariance over {counted(d, 'column')}. "
             "Try fewer components, or diag covariance."
         )
 

@@ -31,6 +31,7 @@ from bigmm.sources.dataset import Dataset
 from bigmm.sources.opening import Input
 from bigmm.storage.runs import Run
 from bigmm.storage.work import WorkFolder
+from bigmm.wording import counted
 
 _PROFILED_VALUES = 2**20  # how much of the sample the columns' scales are found from
 
@@ -75,10 +76,13 @@ class Fitter:
         self.on_progress, self.checkpointer = request.on_progress, Checkpointer(run, request.given, request.stamp)
         self.inputs = Inputs.of(dataset, request.given.recipe, request.stamp, request.scratch)
         if dataset.n_rows < (k := max(settings.components)) and not settings.adapt:
-            raise InputError(f"{dataset.name} has {dataset.n_rows} rows, fewer than the {k} components asked for.")
+            raise InputError(
+                f"{dataset.name} has {counted(dataset.n_rows, 'row')}, fewer than the {k} components asked for."
+            )
         if settings.start and settings.start.means is not None and settings.start.means.shape[1] != dataset.n_features:
             raise InputError(
-                f"{dataset.name} has {dataset.n_features} columns, but the start has {settings.start.means.shape[1]}."
+                f"{dataset.name} has {counted(dataset.n_features, 'column')}, "
+                f"but the start has {settings.start.means.shape[1]}."
             )
         self.sizes = model_sizes(settings, dataset.n_features)
         self.ladder = Ladder.plan(dataset, self.sizes, staged=settings.algorithm == "auto")

@@ -12,6 +12,7 @@ from bigmm.model.forms.factor import joined, parts
 from bigmm.model.mixture import Mixture
 from bigmm.model.summaries import Summary
 from bigmm.sources.projection import Projection
+from bigmm.wording import counted
 
 _WIDEST_EXACT = 2048  # columns
 _SPARE_AXES, _ITERATIONS = 12, 7  # where one step is not exact: with gaps, or with too many columns
@@ -37,7 +38,7 @@ def gaussian_for(settings: Settings, n_columns: int) -> Settings:
     """The fit that the components come from."""
     assert settings.pca
     if settings.pca > n_columns:
-        raise SettingsError(f"--pca {settings.pca} asks for more components than the {n_columns} columns.")
+        raise SettingsError(f"--pca {settings.pca} asks for more components than the {counted(n_columns, 'column')}.")
     rank = settings.pca + _SPARE_AXES if n_columns > max(_WIDEST_EXACT, 4 * settings.pca) else None
     plain = Settings((1,), algorithm="em", init="random", seed=settings.seed, tol=1e-4, max_iter=_ITERATIONS)
     return replace(plain, covariance=("factor",), rank=rank, even_noise=True) if rank else plain

@@ -16,6 +16,7 @@ from bigmm.fitting.search.starts import Starter, starter_for
 from bigmm.fitting.settings import Settings
 from bigmm.model.forms import Form
 from bigmm.model.mixture import Mixture
+from bigmm.wording import counted
 
 _SMALL_MODEL_WORK = 500  # multiply-adds a row
 
@@ -101,7 +102,7 @@ class Problem:
         if (n_distinct := len(np.unique(self.samples[level].rows + 0, axis=0))) < min(counts):
             where = "The data has" if self.ladder.strides[level] == 1 else "A sample of the data has"
             raise InputError(
-                f"{where} only {n_distinct} distinct points, too few for {min(counts)} components. "
+                f"{where} only {counted(n_distinct, 'distinct point')}, too few for {min(counts)} components. "
                 f"Ask for {n_distinct} or fewer."
             )
         return [size for size in sizes if size.n_components <= n_distinct]

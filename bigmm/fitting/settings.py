@@ -16,6 +16,7 @@ from bigmm.model.forms import Factor, Form, form_named
 from bigmm.model.mixture import Mixture
 from bigmm.model.posterior import WEIGHT_PRIORS, Posterior
 from bigmm.model.values import ComparedByValue
+from bigmm.wording import counted
 
 ALGORITHMS = ("auto", "em")
 INITS = ("auto", "kmeans", "k-means++", "random", "random_from_data", "hierarchical")
@@ -100,7 +101,7 @@ class Settings:
     def check_for(self, n_features: int) -> None:
         if self.rank and self.rank >= n_features:
             raise SettingsError(
-                f"The rank, {self.rank}, must be less than the {n_features} columns. Or use full covariance."
+                f"The rank, {self.rank}, must be less than the {counted(n_features, 'column')}. Or use full covariance."
             )
         if self.prior:
             self.prior.check(self.forms[0], n_features)

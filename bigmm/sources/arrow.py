@@ -11,6 +11,7 @@ from pyarrow import types
 from bigmm.errors import InputError
 from bigmm.sources.arrow_arrays import number_dtype, to_numpy
 from bigmm.sources.table import EMPTY, FLAG, INDEX, TEXT, TIME, Field, Piece, element_names, is_index_name
+from bigmm.wording import counted
 
 
 def fields_of(schema: pa.Schema, first_values: Callable[[str], Any]) -> list[Field]:
@@ -30,7 +31,7 @@ def piece_of(batch: Any, first_row: int, numbers: Sequence[Field], verbatim: Seq
 def as_numbers(values: Any) -> np.ndarray:
     if types.is_decimal(values.type):
         values = values.cast(pa.string())  # the direct cast does not always give the nearest float
-    return to_numpy(values.cast(pa.float64()) if number_dtype(values.type) is None else values)
+    return to_numpy(values.cast(pa.float64(), safe=False) if number_dtype(values.type) is None else values)
 
 
 def _field(stored: pa.Field, is_index: bool, first_values: Callable[[str], Any]) -> Field:
@@ -82,8 +83,8 @@ def _list_rows(lists: Any, field: Field, piece: Piece, name: str) -> np.ndarray:
     lists, width = getattr(lists, "storage", lists), len(field.columns)
     if (row := pc.index(pc.not_equal(pc.list_value_length(lists), width), True).as_py()) >= 0:
         raise InputError(
-            f"{name} has a list of {len(lists[row])} values at {piece.place(row)}, column {field.name!r}, "
-            f"where others have {width}. Correct it, or leave the column out with --exclude."
+            f"{name} has a list of {counted(len(lists[row]), 'value')} at {piece.place(row)}, "
+            f"column {field.name!r}, where others have {width}. Correct it, or leave the column out with --exclude."
         )
     present = as_numbers(lists.flatten()).reshape(-1, width)
     if not lists.null_count:

@@ -14,6 +14,7 @@ from bigmm.model.blas import one_blas_thread
 from bigmm.sources.arrays import ArraySource
 from bigmm.sources.projection import Projection
 from bigmm.sources.source import BlockTasks, Graph, Rows, Source, describe_excess, find_largest, has_excess
+from bigmm.wording import counted
 
 LEAST_FLOAT32_VALUES = 2**20
 _PROJECTED_BYTES = 2**24
@@ -72,7 +73,9 @@ class Dataset:
         if not self.n_rows:
             raise InputError(f"{self.name} has no rows.")
         if self.weights is not None and self.weights.n_rows != self.n_rows:
-            raise InputError(f"There are {self.weights.n_rows:,} weights for {self.n_rows:,} rows; give one a row.")
+            raise InputError(
+                f"Got {counted(self.weights.n_rows, 'weight')} for {counted(self.n_rows, 'row')}; give one a row."
+            )
 
     @property
     def name(self) -> str:

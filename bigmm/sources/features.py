@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from bigmm.errors import InputError, SettingsError
 from bigmm.sources.recipe import Preparation
-from bigmm.sources.table import EMPTY, INDEX, TEXT, Table, is_index_name, listed
+from bigmm.sources.table import EMPTY, INDEX, TEXT, Table, is_index_name
+from bigmm.wording import counted, listed
 
 _IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?id|obj(ect)?id|index)|.*[a-z]I[Dd]")
 
@@ -44,7 +45,8 @@ def by_position(table: Table, names: Sequence[str]) -> tuple[str, ...]:
     own = tuple(name for name, field in fields if field.unfit in (None, EMPTY) and not is_index_name(name))
     if len(own) != len(names):
         raise InputError(
-            f"{table.name} has {len(own)} numeric columns, but the model has {len(names)} features: {listed(names)}. "
+            f"{table.name} has {counted(len(own), 'numeric column')}, but the model has "
+            f"{counted(len(names), 'feature')}: {listed(names)}. "
             "Choose them, in that order, with --columns."
         )
     return own

@@ -21,6 +21,7 @@ from bigmm.sources.projection import Projection
 from bigmm.sources.recipe import Preparation, Reading, Recipe
 from bigmm.sources.source import Source
 from bigmm.sources.table import EMPTY, Table, made_up_names
+from bigmm.wording import counted
 
 _WORDS: dict[str, dict[str, Any]] = {"header": {"none": 0}, "delimiter": {"tab": "\t", "space": " "}}
 
@@ -172,7 +173,7 @@ class Input:
     def _refuse_other_widths(self) -> None:
         first, *others = ((table.name, len(table.fields[0].columns)) for table in self.tables)
         if odd := next((other for other in others if other[1] != first[1]), None):
-            raise InputError(f"{odd[0]} has {odd[1]} columns, but {first[0]} has {first[1]}.")
+            raise InputError(f"{odd[0]} has {counted(odd[1], 'column')}, but {first[0]} has {first[1]}.")
 
     def _preparer(self, table: Table) -> Preparer:
         names, steps = self.features.names, self._steps

@@ -12,6 +12,7 @@ import numpy as np
 
 from bigmm.errors import InputError
 from bigmm.sources.outages import read_patiently
+from bigmm.wording import listed
 
 PIECE_BYTES = 2**23
 
@@ -156,10 +157,6 @@ def distinct(names: Iterable[str]) -> list[str]:
             name = f"{given}.{repeats[given]}"
         repeats[name] = 0
     return list(repeats)
-
-
-def listed(names: Sequence[str], most: int = 12) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def spans(rows: range, fields: Sequence[Field], chunk_rows: int = 1) -> Iterator[range]:

@@ -2,6 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from bigmm.sources.arrow import as_numbers
 from bigmm.sources.arrow_arrays import texts_to_arrow, to_arrow, to_numpy
 
 
@@ -19,3 +20,8 @@ def test_conversions_agree_with_those_of_arrow(rng, dtype, share_of_nulls):
 def test_texts_and_flags_arrive_whole():
     assert to_arrow(np.array([False, True, True])).to_pylist() == [False, True, True]
     assert texts_to_arrow(["µ", "", "a b"]).to_pylist() == ["µ", "", "a b"]
+
+
+def test_categories_too_large_for_a_float_to_hold_exactly_are_rounded_like_plain_integers():
+    categories = pa.array([2**60 + 1, None, 7]).dictionary_encode()
+    np.testing.assert_array_equal(as_numbers(categories), [2.0**60, np.nan, 7])

@@ -176,7 +176,7 @@ def test_lists_are_spread_over_columns_and_a_null_list_is_gaps(tmp_path):
     assert_reads_as(path, frame[["n", "e[0]", "e[1]"]], columns=["n", "e"])
     assert_reads_as(path, frame[["e[1]", "n"]], exclude="e[0]")
     pq.write_table(pa.table({"e": [[1.0, 2.0]] * 999 + [[1.0]]}), path)
-    with pytest.raises(InputError, match=r"list of 1 values at row 999 .*column 'e'"):
+    with pytest.raises(InputError, match=r"list of 1 value at row 999 .*column 'e'"):
         read(path)
 
 

@@ -122,7 +122,7 @@ YEARS = "land,2019,2020\n" + "".join(f"l{i},{i}.5,{i}\n" for i in range(12))
         ("n,a\nx,1\ny,2\nTotal,3\n\n", "'Total'.*--lines ..3", {"lines": (None, 3)}, [[1], [2]]),
         ("a,b\n1,n.d.\n3,4\n5,6\n", "'n.d.' at line 2.*--missing", {"missing": "n.d."}, [[1, NAN], [3, 4], [5, 6]]),
         ("a,b\n1,2\n3,x\n5,6\n", "'x' at line 3, row 1 .*'b'.*--exclude", {"exclude": "b"}, [[1], [3], [5]]),
-        ("a,b\n1,2\n3,4\n5,6\nThe end\n", "1 cells at line 5.*--lines", {"lines": (None, 3)}, [[1, 2], [3, 4]]),
+        ("a,b\n1,2\n3,4\n5,6\nThe end\n", "1 cell at line 5.*--lines", {"lines": (None, 3)}, [[1, 2], [3, 4]]),
         ("°C,b\n1,2\n".encode("cp1252"), "--encoding", {"encoding": "cp1252"}, [[1, 2]]),
         ("a\tb\n1\t2\n".encode("utf-16"), "--encoding", {"encoding": "utf-16"}, [[1, 2]]),
         ("4,38\n5,05\n", "one column with decimal commas", {"decimal": ","}, [[4.38], [5.05]]),

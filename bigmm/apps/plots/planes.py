@@ -17,6 +17,7 @@ from bigmm.apps.plots.scene import Columns, Scene, View
 from bigmm.engine.glimpse import Reservoir
 from bigmm.errors import SettingsError
 from bigmm.model.mixture import Mixture
+from bigmm.wording import counted
 
 MOST_POINTS = 5000
 _MOST_ELLIPSES = 1000
@@ -94,7 +95,7 @@ def show_view(ax: Axes, view: View) -> Axes:
     style.name_axes(ax, *view.titles)
     means, (low, high) = view.model.means[view.model.weights > 0], view.limits.T
     if n_outside := int(((means < low) | (means > high)).any(1).sum()):
-        note = f"{n_outside} light component{'s' * (n_outside > 1)} out of view"
+        note = f"{counted(n_outside, 'light component')} out of view"
         ax.text(0.99, 0.99, note, transform=ax.transAxes, ha="right", va="top", color=style.GREY, fontsize="small")
     return ax
 

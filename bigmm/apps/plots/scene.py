@@ -17,7 +17,8 @@ from bigmm.errors import SettingsError
 from bigmm.fitting.results import Result
 from bigmm.model.evaluation import Evaluator
 from bigmm.model.mixture import Mixture
-from bigmm.sources.table import listed, made_up_names
+from bigmm.sources.table import made_up_names
+from bigmm.wording import listed
 
 Column = str | int
 Columns = Sequence[Column] | str | None

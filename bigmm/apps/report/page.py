@@ -14,8 +14,8 @@ from bigmm.engine.glimpse import Glimpse
 from bigmm.fitting.records import Header
 from bigmm.fitting.summary import candidate_table
 from bigmm.model.blas import one_blas_thread
-from bigmm.sources.table import listed
 from bigmm.storage.files import HTML_MARK
+from bigmm.wording import listed
 
 
 def render(header: Header, sample: Glimpse | None, **context: Any) -> str:

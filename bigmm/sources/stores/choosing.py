@@ -10,7 +10,8 @@ from bigmm.errors import InputError
 from bigmm.sources.source import refuse_non_matrix
 from bigmm.sources.stores.packing import Packing
 from bigmm.sources.stores.store import Part, Store, Stored, StoreTable
-from bigmm.sources.table import FLAG, INDEX, TEXT, TIME, Field, element_names, listed, made_up_names
+from bigmm.sources.table import FLAG, INDEX, TEXT, TIME, Field, element_names, made_up_names
+from bigmm.wording import counted, listed
 
 
 def choose_table(store: Store, wanted: str | None) -> StoreTable:
@@ -97,7 +98,7 @@ def _of_one_length(store: Store, members: Sequence[Stored]) -> list[Stored]:
     columns = [array for array in members if array.dtype.kind in "iufV" and not _declared_unfit(array)] or members
     if odd := next((array for array in columns if array.shape[0] != columns[0].shape[0]), None):
         raise InputError(
-            f"In {store.name}, {odd.path} has {odd.shape[0]:,} rows and {columns[0].path} has "
+            f"In {store.name}, {odd.path} has {counted(odd.shape[0], 'row')} and {columns[0].path} has "
             f"{columns[0].shape[0]:,}, so they are not one table. Choose one with --array."
         )
     return [array for array in members if array.shape[0] == columns[0].shape[0]]

@@ -9,7 +9,8 @@ from bigmm.errors import InputError
 from bigmm.sources.stores.choosing import choose_table, field_of
 from bigmm.sources.stores.hdf5 import Hdf5Store
 from bigmm.sources.stores.store import Part, Stored, StoreTable
-from bigmm.sources.table import FLAG, INDEX, TEXT, TIME, Field, listed
+from bigmm.sources.table import FLAG, INDEX, TEXT, TIME, Field
+from bigmm.wording import listed
 
 _CATEGORIES = re.compile(r"/meta/[^/]+/meta$")  # a series that lists the categories of a frame's column
 _DECLARED = {"datetime": TIME, "timedelta": TIME, "bool": FLAG, "category": TEXT}

@@ -10,6 +10,7 @@ from bigmm.sources.table import INDEX, made_up_names
 from bigmm.sources.text import marks
 from bigmm.sources.text.cells import distinct_words, unfit
 from bigmm.sources.text.headers import column_names, find_header
+from bigmm.wording import counted
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,10 @@ def find_layout(name: str, head: str, reading: Reading, gaps: Collection[str], u
     width = split.width or len(header or ())
     names = column_names(header, width, rows) if header else made_up_names(width)
     if len(names) != width:
-        raise InputError(f"{name} has {len(names)} names for rows of {width} cells. Check --header and --delimiter.")
+        raise InputError(
+            f"{name} has {counted(len(names), 'name')} for rows of {counted(width, 'cell')}. "
+            "Check --header and --delimiter."
+        )
     columns = list(zip(*(row.cells for row in rows), strict=True)) or [()] * width
     kinds = tuple(unfit(column, gaps) for column in columns)
     decimal = reading.decimal or {".": ",", ",": "."}.get(reading.thousands or "")

@@ -17,6 +17,7 @@ from bigmm.sources.text import cells
 from bigmm.sources.text.layout import Layout
 from bigmm.sources.text.numbers import NumberFormat
 from bigmm.sources.text.streams import Chunk
+from bigmm.wording import counted
 
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 _FOOTER_LINES = 20
@@ -127,8 +128,8 @@ class Parser:
             raise InputError(f"{self.name} has a quote that is not closed well at line {error}. Correct it.") from None
         if line := next((line for line in widths if widths[line] != width), None):
             raise InputError(
-                f"{self.name} has {widths[line]} cells at line {line}, where other rows have {width}; it may be "
-                "truncated. Correct the line, or say what to read with --delimiter or --lines FIRST..LAST."
+                f"{self.name} has {counted(widths[line], 'cell')} at line {line}, where other rows have {width}; "
+                "it may be truncated. Correct the line, or say what to read with --delimiter or --lines FIRST..LAST."
             )
         if len(widths) != n_rows:
             raise InputError(f"{self.name} has stray quotes at line {chunk.first_line} or soon after. Correct them.")
