@@ -9,6 +9,7 @@ from bigmm.sources.opening import Expected, Input
 from bigmm.sources.own_files import derivations_in
 from bigmm.sources.preparing import Steps
 from bigmm.sources.recipe import Preparation, Recipe
+from bigmm.sources.table import EMPTY
 
 
 def for_model(given: Input, result: Result, recipe: Recipe | None = None) -> Input:
@@ -44,10 +45,19 @@ def for_start(given: Input, start: Result) -> Input:
     """For a fit that starts from a model: its projection, its columns by name, and its recipe by default."""
     given, names = replace(given, projection=start.intake.projection), start.input_columns
     if not names or not given.tables[0].named:
-        return given
+        return _with_empty_columns(given, start.input_width)
     stored, asked = _steps_due(given, start), given.preparation
     columns = asked.columns if asked.columns and {*asked.columns} != {*names} else names
     return replace(given, preparation=replace(asked.replaying(stored), columns=columns))
+
+
+def _with_empty_columns(given: Input, width: int) -> Input:
+    """Where columns go by position, those that are all gaps hold their places, if the model has room for them."""
+    empty = {name for name, why in given.features.left_out if why == EMPTY}
+    if not empty or len(wanted := {*given.features.names, *empty}) != width:
+        return given
+    columns = tuple(name for name in dict.fromkeys([*given.tables[0].columns, *given.derived_names]) if name in wanted)
+    return replace(given, preparation=replace(given.preparation, columns=columns))
 
 
 def _steps_due(given: Input, result: Result) -> Preparation:

@@ -178,3 +178,13 @@ def test_a_column_without_values_is_adapted_from_the_background_alone(rng, freez
     gm = GaussianMixture(init_model=background, adapt=10, freeze=freeze).fit(X)
     np.testing.assert_allclose(gm.means_, [[X[:, 0].sum() / 40, 7]])
     assert gm.covariances_[0, 1] == pytest.approx(4)
+
+
+@pytest.mark.parametrize("header", ["a,b,c\n", ""])
+def test_an_empty_column_of_text_holds_its_place_where_columns_go_by_position(rng, tmp_path, header):
+    background = GaussianMixture.from_parameters([1.0], [[0.0, 5.0, 0.0]], [np.eye(3)])
+    X = np.column_stack([rng.normal(2, 1, 30), np.full(30, np.nan), rng.normal(-2, 1, 30)])
+    (path := tmp_path / "rows.csv").write_text(header + "".join(f"{a},,{c}\n" for a, _, c in X))
+    from_text, from_array = (GaussianMixture(init_model=background, adapt=16).fit(rows) for rows in (path, X))
+    np.testing.assert_allclose(from_text.means_, from_array.means_)
+    assert from_text.log_likelihood_ratio(path) == pytest.approx(from_array.log_likelihood_ratio(X))
