@@ -39,6 +39,7 @@ class Evaluator:
         # Arranged here and not in tasks, where BLAS may run on any number of threads.
         self._arrangement = arrange(self.terms) if device == "cuda" else None
 
+    @np.errstate(all="ignore")  # what is not finite is looked for, and explained
     def statistics(self, rows: np.ndarray, weights: np.ndarray | None = None) -> Statistics:
         total_weight = float(len(rows) if weights is None else weights.sum())
         # Weights go in with a mean of 1, which keeps any unit within float32's range.

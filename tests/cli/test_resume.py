@@ -107,7 +107,7 @@ def test_kills_during_checkpoint_writes(data, unbroken, tmp_path, job):
     assert bits(run_json("resume", tmp_path / "run.zarr")) == unbroken(job)
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", ["auto", pytest.param("em", marks=pytest.mark.long)])
 def test_kills_at_random_moments(data, unbroken, tmp_path, job):
     n_kills, moments, output = 2, random.Random(2), tmp_path / "run.zarr"
     while n_kills:

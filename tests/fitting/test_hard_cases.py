@@ -179,7 +179,9 @@ class TestFindingTheOptimum:
         turned = X @ special_ortho_group.rvs(2, random_state=seed) * 10 ** np.random.default_rng(seed).uniform(-4, 4, 2)
         assert_splits_like(fit(turned, 2), turned, fit(X, 2).predict(X))
 
-    @every_form
+    @pytest.mark.parametrize(
+        "form", ["full", *(pytest.param(form, marks=pytest.mark.long) for form in ("tied", "diag", "spherical"))]
+    )
     def test_slow_convergence_is_seen_through(self, rng, form):
         model = (
             np.array([0.75, 0.25]),

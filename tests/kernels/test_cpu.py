@@ -54,7 +54,7 @@ def test_large_shapes_match_the_oracle(form, n_rows, d, k):
     check_against_oracle(n_rows, d, k, form, single=False, weighted=True, seed=0)
 
 
-@pytest.mark.parametrize("single", [False, True])
+@pytest.mark.parametrize("single", [False, pytest.param(True, marks=pytest.mark.long)])
 @given(st.integers(1, 300), st.integers(130, 200), st.integers(1, 7), st.booleans(), st.integers(0, 2**32))
 def test_wide_rows_with_few_components_match_the_oracle(single, n_rows, d, k, weighted, seed):
     check_against_oracle(n_rows, d, k, "diag", single, weighted, seed)

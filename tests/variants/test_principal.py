@@ -17,7 +17,9 @@ def embedded(rng, n_rows, d):
     return clusters(n_rows, spread=9)[0] * [3, 2, 1] @ axes + rng.normal(size=(n_rows, d)) * 0.02 + 1000
 
 
-@pytest.mark.parametrize(("n_rows", "d", "tolerance"), [(3000, 20, 1e-8), (300, 2100, 1e-4)])
+@pytest.mark.parametrize(
+    ("n_rows", "d", "tolerance"), [(3000, 20, 1e-8), pytest.param(300, 2100, 1e-4, marks=pytest.mark.long)]
+)
 def test_it_is_a_fit_to_scikit_learns_components(rng, n_rows, d, tolerance):
     X = embedded(rng, n_rows, d)
     X[:, 0] = 1e6
