@@ -18,7 +18,7 @@ from bigmm.model.blas import one_blas_thread
 from bigmm.sources.arrays import ArraySource
 from bigmm.sources.dataset import Blocks, Dataset
 
-_SMALL_TASK_BYTES = 2**23  # such a task's results are cheap to hold and to send
+_SMALL_TASK_BYTES = 2**23  # such a task's result is cheap to send
 
 
 class Session:
@@ -43,8 +43,7 @@ class Session:
             self._pools[plan.threads] = Threads(plan.threads)
         # Keeping a view takes no memory, and lets a GPU read it where it lies.
         kept = all_bytes if on_gpu and repeated and _gives_views(blocks.dataset) else plan.kept_bytes
-        branches = _may_branch(blocks, needs, resident) and needs.per_task <= _SMALL_TASK_BYTES
-        self._sweepers.append(Sweeper(blocks, self._pools[plan.threads], Tactics(lambda: kept, resident, 1, branches)))
+        self._sweepers.append(Sweeper(blocks, self._pools[plan.threads], Tactics(lambda: kept, resident)))
         return self._sweepers[-1]
 
     def leave_the_gpu(self, reason: str) -> None:
@@ -68,17 +67,13 @@ class Session:
         def kept_bytes() -> int:
             return 0 if keeping is None else keeping.kept_bytes if is_ours else cluster.room * worth_it
 
-        branches = _may_branch(blocks, needs, resident)
+        # Results with values for each row would pile up behind long tasks, and a GPU's blocks are long already.
+        branches = blocks.stand_alone and not needs.per_row and resident is None
         # A merge on a worker takes the place of its next task, and leaves it idle for a round trip.
         merges_here = bool(needs.per_row) or (branches and needs.per_task <= _SMALL_TASK_BYTES)
         tactics = Tactics(kept_bytes, resident, 2 + branches, branches, merges_here, check)
         self._sweepers.append(Sweeper(blocks, cluster, tactics))
         return self._sweepers[-1]
-
-
-def _may_branch(blocks: Blocks, needs: Needs, resident: int | None) -> bool:
-    """Results with values for each row would pile up behind long tasks, and a GPU's blocks are long already."""
-    return blocks.stand_alone and not needs.per_row and resident is None
 
 
 def _gives_views(dataset: Dataset) -> bool:
