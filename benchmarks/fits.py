@@ -12,10 +12,14 @@ from workloads import WORKLOADS, Workload
 
 import bigmm
 
-CASES = {"pixels": WORKLOADS["pixels"], "table": WORKLOADS["table"], "d7k6": Workload(7, 6), "d10k11": Workload(10, 11)}
-N_ROWS = 5_000_000
+CASES = {  # and their rows
+    "pixels": (WORKLOADS["pixels"], 2_000_000),
+    "table": (WORKLOADS["table"], 1_000_000),
+    "many": (Workload(16, 256, "diag", spread=20), 200_000),
+    "short": (Workload(8, 40), 30_000),
+    "embedded": (Workload(256, 16, "diag", spread=8), 50_000),
+}
 CLOSE_ENOUGH = 1e-4
-PATIENCE = 105  # scikit-learn is stopped after this many times bigmm's time
 
 
 class Chaser(sklearn.mixture.GaussianMixture):
@@ -32,45 +36,47 @@ class Chaser(sklearn.mixture.GaussianMixture):
 
 def gain_from_plain_em(fitted, rows, **settings):
     start = {"weights_init": fitted.weights_, "means_init": fitted.means_, "precisions_init": fitted.precisions_}
-    further = bigmm.GaussianMixture(fitted.n_components, algorithm="em", **start, **settings).fit(rows)
+    further = bigmm.GaussianMixture(
+        fitted.n_components, covariance_type=fitted.covariance_type, algorithm="em", **start, **settings
+    ).fit(rows)
     return further.log_likelihood_ - fitted.log_likelihood_
 
 
-def race(rows, k, ours, our_seconds):
-    peer = Chaser(k, random_state=0)
-    seconds, _ = timed(peer.fit, rows)
-    behind = ours.log_likelihood_ - bigmm.from_sklearn(peer).score(rows)
-    peer.goal, peer.deadline = (
-        ours.log_likelihood_ - CLOSE_ENOUGH,
-        time.perf_counter() + PATIENCE * our_seconds - seconds,
-    )
+def chase(peer, rows, goal, seconds):
+    """How scikit-learn's fit ends if it carries on, with `tol=0`, for so much longer."""
+    peer.goal, peer.deadline = goal - CLOSE_ENOUGH, time.perf_counter() + seconds
     began = time.perf_counter()
     with contextlib.suppress(TimeoutError):
         peer.set_params(warm_start=True, tol=0, max_iter=10**6).fit(rows)
-    total, short = seconds + time.perf_counter() - began, ours.log_likelihood_ - peer.reached
-    ending = f"stopped {short:.1e} short" if short > CLOSE_ENOUGH else "reached"
-    return f"{seconds:.0f} s ({seconds / our_seconds:.0f}x)", f"{behind:.1e}", f"{total / our_seconds:.0f}x, {ending}"
+    spent, short = time.perf_counter() - began, goal - peer.reached
+    return f"{short:.0e} short after {spent:.0f} s" if short > CLOSE_ENOUGH else f"level after {spent:.0f} s"
 
 
-def report(name, rows, k, with_peer):
-    bigmm.GaussianMixture(k).fit(rows)  # compiles or loads the kernels
-    seconds, ours = timed(bigmm.GaussianMixture(k).fit, rows)
+def report(name, rows, k, form, patience):
+    bigmm.GaussianMixture(k, covariance_type=form).fit(rows)  # compiles or loads the kernels
+    seconds, ours = timed(bigmm.GaussianMixture(k, covariance_type=form).fit, rows)
     gain = gain_from_plain_em(ours, rows, tol=0, max_iter=60)
-    peer = race(rows, k, ours, seconds) if with_peer else ()
-    print_row(name, f"{seconds:.1f} s", ours.n_passes_, f"{ours.log_likelihood_:.5f}", f"{gain:.1e}", *peer)
+    peer_seconds, peer = timed(Chaser(k, covariance_type=form, random_state=0).fit, rows)
+    behind = ours.log_likelihood_ - bigmm.from_sklearn(peer).score(rows)
+    shape = f"{name}: {len(rows):,} x {rows.shape[1]}, K={k}, {form}"
+    figures = f"{seconds:.1f} s", ours.n_passes_, f"{gain:.0e}", f"{peer_seconds:.1f} s", f"{behind:.0e}"
+    print_row(shape, *figures, *[chase(peer, rows, ours.log_likelihood_, patience * seconds)] if patience else ())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES, help=f"{', '.join(CASES)}, or a .npy file to fit with K=8")
-    parser.add_argument("--alone", action="store_true", help="leave scikit-learn out")
+    parser.add_argument("--patience", type=float, help="let scikit-learn carry on for so many times bigmm's time")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    peer_columns = () if options.alone else ("scikit-learn's default", "Behind by", "To the same likelihood")
-    print_header("Data", "bigmm", "Passes", "Log-likelihood", "Gain of 60 more", *peer_columns)
+    chased = ["Carried on"] if options.patience else []
+    print_header("Data", "bigmm", "Passes", "Gain of 60 more", "scikit-learn", "Behind by", *chased)
     for name in options.cases:
-        rows = CASES[name].draw(N_ROWS)[0] if name in CASES else np.load(name)
-        report(name, rows, CASES[name].n_components if name in CASES else 8, not options.alone)
+        if name in CASES:
+            shape, n_rows = CASES[name]
+            report(name, shape.draw(n_rows)[0], shape.n_components, shape.covariance, options.patience)
+        else:
+            report(name, np.load(name), 8, "full", options.patience)
 
 
 if __name__ == "__main__":

@@ -7,17 +7,15 @@ An iteration includes the M-step and all work on the host, but not the first rea
 """
 
 import argparse
-import contextlib
 import logging
 import math
 import os
-import time
+import statistics
 import warnings
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
-from measuring import print_header, print_row, timed
+from measuring import iteration_seconds, print_header, print_row, timed
 from workloads import WORKLOADS, Workload
 
 import bigmm
@@ -50,11 +48,7 @@ def by_difference(fit, span=0.5):
 
 def by_progress(fit, n_iter=20):
     """Seconds an iteration, from the times of the progress lines in one fit, after its first two."""
-    times = []
-    with contextlib.redirect_stderr(SimpleNamespace(write=lambda _: times.append(time.perf_counter()))):
-        fit(n_iter + 2, verbose=1, verbose_interval=1)
-    assert len(times) == n_iter + 3
-    return (times[-1] - times[2]) / n_iter
+    return statistics.mean(iteration_seconds(fit, n_iter + 2)[2:])
 
 
 def fit_bigmm(workload, rows, means, n_iter, **options):

@@ -1,11 +1,14 @@
 """Timing calls, passes and commands. The peers' environment imports this too, so it needs only the standard library."""
 
+import contextlib
 import json
 import math
 import os
 import subprocess
 import sys
 import time
+from itertools import pairwise
+from types import SimpleNamespace
 from typing import NamedTuple
 
 BLAS_OVERRIDES = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"}
@@ -45,9 +48,18 @@ def per_pass(seconds_for, extra_passes, repeats=2, shorter=1):
     return (long - short) / extra_passes
 
 
-def through_estimator(estimator, rows, extra_passes, **settings):
-    """Nanoseconds a row for one iteration."""
-    return estimator_pass(estimator, rows, extra_passes, **settings) / len(rows) * 1e9
+def iteration_seconds(fit, n_iter):
+    """Of each iteration in one fit by bigmm, from the times of its progress lines. No start has to cancel out."""
+    times = []
+    clock = SimpleNamespace(write=lambda text: text.strip() and times.append(time.perf_counter()), flush=lambda: None)
+    with contextlib.redirect_stdout(clock):
+        fit(n_iter, verbose=1, verbose_interval=1)
+    assert len(times) == n_iter + 1
+    return [later - earlier for earlier, later in pairwise(times)]
+
+
+def quickest_iteration(estimator, rows, n_iter, **settings):
+    return min(iteration_seconds(lambda n, **more: estimator(max_iter=n, **settings, **more).fit(rows), n_iter))
 
 
 def estimator_pass(estimator, X, extra_passes, repeats=2, **settings):
@@ -58,9 +70,9 @@ def enough_rows(seconds_on, wanted, least, most):
     """How many rows make a pass last the seconds wanted, judged from shorter passes."""
     n_rows = least
     while n_rows < most:
-        if (seconds := seconds_on(n_rows)) > wanted / 8:
+        if (seconds := seconds_on(n_rows)) > wanted / 3:
             return min(max(math.ceil(n_rows * wanted / seconds), least), most)
-        n_rows *= 4
+        n_rows *= 3 if seconds > wanted / 20 else 6
     return max(least, most)
 
 

@@ -39,7 +39,8 @@ import bigmm
 HERE = Path(__file__).resolve().parent
 REQUIREMENTS = "torch==2.13.0", "scikit-learn", "pomegranate", "torchgmm", "pyspark", "pandas", "pyarrow"
 PEERS = "scikit-learn", "pomegranate", "torchgmm", "pyspark"
-ROWS = {"pixels": 500_000, "table": 60_000, "wide": 16_000, "speech": 20_000}
+# With many more rows, the sums of the peers that add in float32 drift past the tolerance.
+ROWS = {"pixels": 200_000, "table": 60_000, "wide": 16_000, "speech": 12_000}
 EXTRA_PASSES = 3
 MOST_BYTES = 2 * 10**9
 # Spark schedules each iteration and reloads the rows for each fit, which more rows and iterations make up for.

@@ -9,7 +9,7 @@ import timeit
 import warnings
 
 import numpy as np
-from measuring import print_header, print_row, through_estimator
+from measuring import print_header, print_row, quickest_iteration
 from workloads import Workload
 
 import bigmm
@@ -31,7 +31,7 @@ ROWS = {  # in float32, and half as many in float64: enough for half a second on
 
 def pass_nanoseconds(workload, n_rows, dtype):
     rows, means = workload.draw(n_rows, dtype)
-    return through_estimator(bigmm.GaussianMixture, rows, 4, algorithm="em", **workload.start(means))
+    return quickest_iteration(bigmm.GaussianMixture, rows, 4, algorithm="em", **workload.start(means)) / n_rows * 1e9
 
 
 def plan_nanoseconds(workload, dtype):

@@ -17,10 +17,10 @@ import sklearn.mixture
 from dask.system import CPU_COUNT
 from measuring import (
     enough_rows,
-    estimator_pass,
     per_pass,
     print_header,
     print_row,
+    quickest_iteration,
     restart_without_blas_overrides,
     timed,
 )
@@ -83,12 +83,12 @@ def race(shape, dtype, rng, options):
     ours = parameters(bigmm.GaussianMixture(max_iter=1, **settings).fit(rows[:n_peer]))
     peer_seconds, theirs = peer_pass(rows[:n_peer], start, options)
 
-    def seconds_on(n_rows, extra_passes=2, repeats=1):
+    def seconds_on(n_rows, n_iter=1):
         repeated = rows[:n_rows] if n_rows <= len(rows) else np.resize(rows, (n_rows, d))
-        return estimator_pass(bigmm.GaussianMixture, repeated, extra_passes, repeats, **settings)
+        return quickest_iteration(bigmm.GaussianMixture, repeated, n_iter, **settings)
 
     n_rows = enough_rows(seconds_on, options.pass_seconds, n_peer, MOST_VALUES // d)
-    return seconds_on(n_rows, 3, options.repeats) / n_rows * 1e9, peer_seconds / n_peer * 1e9, difference(ours, theirs)
+    return seconds_on(n_rows, options.repeats) / n_rows * 1e9, peer_seconds / n_peer * 1e9, difference(ours, theirs)
 
 
 def parse_options():
@@ -97,7 +97,7 @@ def parse_options():
     parser.add_argument("--count", type=int, default=20)
     parser.add_argument("--limit", type=float, default=3, help="seconds, as estimated for two cores")
     parser.add_argument("--pass-seconds", type=float, default=0.2, help="how long a pass should last, on either side")
-    parser.add_argument("--repeats", type=int, default=2, help="of each fit, of which the quickest counts")
+    parser.add_argument("--repeats", type=int, default=3, help="of an iteration; the quickest counts")
     parser.add_argument("--threads", type=int, default=CPU_COUNT)
     options = parser.parse_args()
     if options.limit < 0.001:

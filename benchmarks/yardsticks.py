@@ -19,12 +19,12 @@ def flops_a_row(workload):
 
 
 def peak_gflops(threads):
-    """For each float type, from NumPy's product of two 2,048 x 2,048 matrices."""
+    """For each float type, from NumPy's quickest product of two 2,048 x 2,048 matrices."""
     size, peaks = 2048, {}
     with threadpool_limits(threads):
         for dtype in TOLERANCE:
             factors = np.random.default_rng(0).random((3, size, size), dtype)
-            peaks[dtype] = 2 * size**3 / least_seconds(np.matmul, *factors, within=1) / 1e9
+            peaks[dtype] = 2 * size**3 / least_seconds(np.matmul, *factors, within=4) / 1e9
     return peaks
 
 

@@ -75,8 +75,8 @@ def block_rows(dataset: Dataset, size: Size, device: str = "cpu") -> int:
     if device == "cuda":
         n_bytes = _MOST_GPU_BYTES if 32 * size.bytes >= _LEAST_GPU_BYTES else _LEAST_GPU_BYTES  # fewer large merges
         return max(min(_MOST_GPU_WORK // size.work, n_bytes // dataset.row_bytes), 1)
-    n_rows, usual = dataset.n_rows, min(max(dataset.n_rows // 64, _LEAST_WORK // size.work), _MOST_WORK // size.work)
-    worth_merging, worth_grouping = min(8192, n_rows // 8), min(128 * size.n_components, n_rows // 64)
+    n_rows, usual = dataset.n_rows, min(max(dataset.n_rows // 24, _LEAST_WORK // size.work), _MOST_WORK // size.work)
+    worth_merging, worth_grouping = min(8192, n_rows // 8), min(128 * size.n_components, n_rows // 40)
     least = max(2048, min(max(worth_merging, worth_grouping), 8 * _MOST_WORK // size.work))
     return _evened(n_rows, max(min(max(usual, least), BLOCK_BYTES // dataset.row_bytes) // 64 * 64, 64))
 

@@ -56,7 +56,7 @@ class Scorer:
     def of(cls, dataset: Dataset, mixture: Mixture, probabilities: bool, device: str) -> "Scorer":
         if dataset.n_features != mixture.n_features:
             raise InputError.of_width(dataset.name, dataset.n_features, mixture.n_features)
-        return cls(Evaluator(mixture, dataset.allows_float32, device), probabilities, Size.of(mixture))
+        return cls(Evaluator(mixture, dataset.allows_float32(), device), probabilities, Size.of(mixture))
 
     @property
     def row_bytes(self) -> int:

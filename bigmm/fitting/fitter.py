@@ -84,7 +84,7 @@ class Fitter:
                 f"{dataset.name} has {counted(dataset.n_features, 'column')}, "
                 f"but the start has {settings.start.means.shape[1]}."
             )
-        self.sizes = model_sizes(settings, dataset.n_features)
+        self.sizes, self.single = model_sizes(settings, dataset.n_features), dataset.allows_float32(k)
         self.ladder = Ladder.plan(dataset, self.sizes, staged=settings.algorithm == "auto")
         self.footprint = Footprint.of(dataset, settings, self.ladder, resources.memory)
         self.blank = request.blank(dataset.n_rows, opened.n_rows_cut).projected_by(dataset.projection)
@@ -134,10 +134,8 @@ class Fitter:
             state = FitState(self._profile(found.sample), found.total_weight, found.gaps, n_passes)
         elif found.was_read and stored and not stored.result.finished:
             state = replace(state, n_passes=state.n_passes + 1)
-        samples = self.ladder.samples(found.sample, state.columns, self.dataset.allows_float32, self.settings.seed)
-        problem = Problem(
-            self.settings, self.ladder, state.columns, state.total_weight, self.dataset.allows_float32, samples
-        )
+        samples = self.ladder.samples(found.sample, state.columns, self.single, self.settings.seed)
+        problem = Problem(self.settings, self.ladder, state.columns, state.total_weight, self.single, samples)
         return state, algorithm_for(problem)
 
     def _survey(self, session: Session, state: FitState | None) -> Survey:
@@ -160,9 +158,7 @@ class Fitter:
         return Columns.of(rows, find_dependent, find_grids=max(self.settings.components) > 1)
 
     def _passes(self, session: Session, dataset: Dataset, local: bool = False) -> Passes:
-        return Passes(
-            session, dataset, self.footprint.in_a_pass, self.dataset.allows_float32, self.footprint.held, local
-        )
+        return Passes(session, dataset, self.footprint.in_a_pass, self.single, self.footprint.held, local)
 
     def _loop(self, first: FitState, algorithm: Algorithm, passes: dict[int, Passes], is_new: bool) -> FitState:
         record, state, before, awaiting_first_pass = partial(self._record, algorithm), first, first, not is_new

@@ -114,10 +114,10 @@ class Dataset:
         """For each row, while it is being projected: as read, and centred."""
         return 2 * self.sources[0].n_features * self.dtype.itemsize if self.projection else 0
 
-    @property
-    def allows_float32(self) -> bool:
-        """Whether float32 holds every value exactly, and there are enough of them for its speed to matter."""
-        return bool(np.can_cast(self.dtype, np.float32)) and self.n_rows * self.n_features >= LEAST_FLOAT32_VALUES
+    def allows_float32(self, n_fitted: int = 0) -> bool:
+        """Whether float32 holds every value exactly, and its speed matters. Fitting many components makes it so."""
+        n_values = self.n_rows * self.n_features * max(n_fitted / 16, 1)
+        return bool(np.can_cast(self.dtype, np.float32)) and n_values >= LEAST_FLOAT32_VALUES
 
 
 class _Part(NamedTuple):

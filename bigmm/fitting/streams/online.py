@@ -99,7 +99,7 @@ def _statistics(
     if batch.n_features != model.n_features:
         raise InputError.of_width(batch.name, batch.n_features, model.n_features)
     models = [model, sketch] if sketch else [model]
-    *_, done = Passes(session, batch, [*map(Size.of, models)], batch.allows_float32).run(models)
+    *_, done = Passes(session, batch, [*map(Size.of, models)], batch.allows_float32()).run(models)
     if not done.statistics[0].total_weight:
         raise no_weight()
     return done.statistics[0], done.statistics[1] if sketch else None
