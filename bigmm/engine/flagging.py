@@ -58,9 +58,9 @@ def findings_stream(
 ) -> RowStream[Findings]:
     """For each block in order, the rows that score `above` a threshold, or at `most` so many of the highest."""
     scorer = Scorer.of(dataset, mixture, False, session.resources.device)
-    blocks = scorer.blocks(dataset)
-    needs, on_gpu = scorer.needs(blocks)
     sent_bytes = 32 + (32 * explainer.n_places if explainer else dataset.row_bytes)
+    blocks = scorer.blocks(dataset, 0 if most else sent_bytes)  # every row may be above a threshold
+    needs, on_gpu = scorer.needs(blocks)
     sent_share = min((most or blocks.longest) / blocks.longest, 1)
     needs = replace(needs, per_task=needs.per_task + _EXPLAINING_BYTES * bool(explainer), per_row=3 * needs.per_row)
     flagger = _Flagger(scorer, Scale(mixture), above, most, explainer)

@@ -62,8 +62,9 @@ class Scorer:
     def row_bytes(self) -> int:
         return 16 + 8 * len(self.evaluator.centres) * self.probabilities + 16 * self.n_best
 
-    def blocks(self, dataset: Dataset) -> Blocks:
-        most = rows_in_block(self.row_bytes)
+    def blocks(self, dataset: Dataset, result_bytes: int = 0) -> Blocks:
+        """Short enough for their scores, and for any result of so many bytes a row that is made from those."""
+        most = rows_in_block(max(self.row_bytes, result_bytes))
         return Blocks(dataset, min(block_rows(dataset, self.size, self.evaluator.device), most), most=4 * most)
 
     def needs(self, blocks: Blocks) -> tuple[Needs, GpuNeeds | None]:

@@ -72,3 +72,12 @@ def test_a_refusal_writes_nothing(folder, arguments, code, message):
     before = snapshot(folder)
     done = run("anomalies", "run.zarr", *arguments.split(), "--quiet", cwd=folder)
     assert (done.returncode, message in done.stderr, snapshot(folder)) == (code, True, before)
+
+
+@pytest.mark.long
+def test_a_small_budget_suffices_even_if_every_row_is_odd(tmp_path):
+    X = clusters(1_000_000, 8, 8)[0].astype(np.float32)
+    bigmm.GaussianMixture(8, checkpoint=tmp_path / "run.zarr").fit(X[:5000])
+    np.save(tmp_path / "far.npy", X + 100)
+    fields = run_json("anomalies", "run.zarr", "far.npy", "-o", "odd.parquet", "--memory", "100MB", cwd=tmp_path)
+    assert fields["n_flagged"] == len(X)

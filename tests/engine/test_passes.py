@@ -17,7 +17,8 @@ from tests.support import assert_same_model, clusters, parameters, start_from
 pytestmark = pytest.mark.filterwarnings("ignore:The fit did not converge")
 
 
-def test_a_pass_serves_several_models_and_goes_on_from_any_segment(rng):
+def test_a_pass_serves_several_models_and_goes_on_from_any_segment(rng, monkeypatch):
+    monkeypatch.setattr("bigmm.engine.passes._MOST_WORK", 2**25)  # for blocks enough to make several segments
     X, weights = rng.normal(size=(300_000, 3)), rng.uniform(size=300_000)
     models = [oracle.random_model(rng, k, 3, form) for k, form in [(1500, "diag"), (2, "full")]]
     mixtures = [Mixture(model[3], *model[:3]) for model in models]
