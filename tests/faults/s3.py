@@ -42,7 +42,8 @@ class Server:
         if refusal := self.refusal and self.refusal(request):
             request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
             respond(refusal[0], [("Content-Type", "application/xml")])
-            return [f"<Error><Code>{refusal[1]}</Code><Message>{refusal[1]} for {KEY}</Message></Error>".encode()]
+            error = f"<Error><Code>{refusal[1]}</Code><Message>{refusal[1]} for {KEY}</Message></Error>"
+            return [b"" if request["REQUEST_METHOD"] == "HEAD" else error.encode()]
         with self._lock:  # moto's objects are not safe between threads
             body = b"".join(self._app(request, respond))
             self.bytes_sent += len(body)
