@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bigmm.kernels.compilation import helper
 from bigmm.kernels.interface import Moments, Terms
 from bigmm.kernels.lanes import add_lanes, any_above
 from bigmm.kernels.tiles import Sums, Tile, copy_to_strips
@@ -54,15 +55,8 @@ class Diagonal(NamedTuple):
         pass
 
     def score_above(self, tile: Tile, row: int, k: int, line: int, floor: Vector) -> bool:
-        d, distance = self.centres.shape[1], zero_strip(tile.shares)
-        for j in range(d):
-            x = load_strip(tile.columns, j * tile.pitch + row) - item(self.centres, k * d + j)
-            x *= item(self.factors, k * d + j)
-            distance += x * x
-            if j % 4 == 3 and not any_above(distance * -0.5 - floor, -item(self.constants, k)):
-                return False
-        store(tile.shares, line * tile.pitch + row, distance * -0.5 + item(self.constants, k))
-        return any_above(distance * -0.5 - floor, -item(self.constants, k))
+        constant, at = item(self.constants, k), line * tile.pitch + row
+        return score_uncorrelated(tile, tile.columns, row, self.centres, self.factors, k, constant, at, floor)
 
     def accumulate_listed(self, tile: Tile, length: int, listed: np.ndarray, sums: Sums) -> None:
         """Components go two at a time, or the columns could not come from the cache fast enough."""
@@ -84,3 +78,28 @@ class Diagonal(NamedTuple):
                 if line_b > line_a:
                     add_lanes(sums.first, b + j, first_b)
                     add_lanes(sums.second, b + j, second_b)
+
+
+@helper
+def score_uncorrelated(
+    tile: Tile,
+    lines: np.ndarray,
+    row: int,
+    centres: np.ndarray,
+    factors: np.ndarray | None,
+    k: int,
+    constant: float,
+    at: int,
+    floor: Vector,
+) -> bool:
+    """`score_above` for a strip of independent features. Those that are already whitened need no factors."""
+    d, distance = centres.shape[1], zero_strip(lines)
+    for j in range(d):
+        x = load_strip(lines, j * tile.pitch + row) - item(centres, k * d + j)
+        if factors is not None:
+            x *= item(factors, k * d + j)
+        distance += x * x
+        if j % 4 == 3 and not any_above(distance * -0.5 - floor, -constant):
+            return False
+    store(tile.shares, at, distance * -0.5 + constant)
+    return any_above(distance * -0.5 - floor, -constant)

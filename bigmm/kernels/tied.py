@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bigmm.kernels.compilation import helper
+from bigmm.kernels.diagonal import score_uncorrelated
 from bigmm.kernels.interface import Moments, Terms
-from bigmm.kernels.lanes import add_lanes, any_above
+from bigmm.kernels.lanes import add_lanes
 from bigmm.kernels.tiles import BAND, Sums, Tile, add_dot, copy_to_strips, padded_width
 from bigmm.kernels.triangles import add_band, add_nine_dots, pack_triangles, whiten_first, whiten_two
 from bigmm.kernels.vectors import Vector, add_vector, item, load_strip, store, strip_lanes, zero_strip
@@ -68,14 +69,8 @@ class Tied(NamedTuple):
             store(tile.centred, (i + 1) * tile.pitch + row, b)
 
     def score_above(self, tile: Tile, row: int, k: int, line: int, floor: Vector) -> bool:
-        d, distance = self.origin.size, zero_strip(tile.shares)
-        for j in range(d):
-            x = load_strip(tile.centred, j * tile.pitch + row) - item(self.whitened_centres, k * d + j)
-            distance += x * x
-            if j % 4 == 3 and not any_above(distance * -0.5 - floor, -item(self.constants, k)):
-                return False
-        store(tile.shares, line * tile.pitch + row, distance * -0.5 + item(self.constants, k))
-        return any_above(distance * -0.5 - floor, -item(self.constants, k))
+        constant, at = item(self.constants, k), line * tile.pitch + row
+        return score_uncorrelated(tile, tile.centred, row, self.whitened_centres, None, k, constant, at, floor)
 
     def accumulate_listed(self, tile: Tile, length: int, listed: np.ndarray, sums: Sums) -> None:
         d, lanes, residuals = self.origin.size, strip_lanes(tile.shares), tile.centred
